@@ -1,0 +1,1 @@
+"""Secure two- and three-party inference."""

@@ -1,0 +1,1 @@
+"""The mpc-runtime command."""

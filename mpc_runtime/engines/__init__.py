@@ -1,0 +1,1 @@
+"""The primitives on shares: once for each protocol, and once in the clear."""

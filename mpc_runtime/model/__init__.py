@@ -1,0 +1,1 @@
+"""ONNX import, the public plan, and its execution."""

@@ -1,0 +1,1 @@
+"""The operator library, written once over secret tensors."""

@@ -1,0 +1,1 @@
+"""Local arithmetic modulo 2^k. Knows no parties."""

@@ -1,0 +1,1 @@
+"""Party servers, clients, certificates and stores."""

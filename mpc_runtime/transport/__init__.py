@@ -1,0 +1,1 @@
+"""Counted channels between parties, over gRPC or in memory."""

@@ -1,0 +1,95 @@
+"""One party's ordered streams of arrays to its peers, for one request."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mpc_runtime.errors import PartyError
+
+FRAME_BYTES = 1 << 20
+_ALIGNMENT = 8
+
+
+class Link(Protocol):
+    """Ordered frames of at most FRAME_BYTES to and from one peer. A failure or a missed deadline is a PartyError."""
+
+    def send(self, frame: bytes) -> None:
+        """Queue a frame. Only the helper's links may block, when its window is full."""
+
+    def receive(self) -> bytes:
+        """Wait for the next frame."""
+
+
+def wire_bytes(size: int) -> int:
+    """What an array of `size` bytes adds to the count. Padding keeps the next one aligned."""
+    return size + -size % _ALIGNMENT
+
+
+class _Stream:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.outgoing: list[bytes] = []
+        self.outgoing_bytes = 0
+        self.incoming = np.empty(0, np.uint8)
+        self.rounds = 0
+        self.listening = False
+
+
+class Channel:
+    """Packs arrays into frames, and counts bytes and rounds. A receiver asks for the very sizes that were sent."""
+
+    def __init__(self, links: Mapping[int, Link]) -> None:
+        self._streams = {peer: _Stream(link) for peer, link in links.items()}
+        self.bytes_sent = 0
+
+    @property
+    def rounds(self) -> int:
+        """How often this party turned from sending to waiting, on its busiest link."""
+        return max((stream.rounds for stream in self._streams.values()), default=0)
+
+    def send(self, peer: int, array: NDArray[Any]) -> None:
+        """Send a copy of the array, at the latest when this party next flushes or waits."""
+        stream = self._streams[peer]
+        stream.listening = False
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        for start in range(0, data.size, FRAME_BYTES):
+            piece = data[start : start + FRAME_BYTES].tobytes()
+            piece += bytes(-len(piece) % _ALIGNMENT)
+            if stream.outgoing_bytes + len(piece) > FRAME_BYTES:
+                self.flush()
+            stream.outgoing.append(piece)
+            stream.outgoing_bytes += len(piece)
+            self.bytes_sent += len(piece)
+
+    def flush(self) -> None:
+        """Send what is buffered, to every peer: one of them may wait for another, which waits for us."""
+        for stream in self._streams.values():
+            if stream.outgoing:
+                frame = b"".join(stream.outgoing)
+                stream.outgoing, stream.outgoing_bytes = [], 0
+                stream.link.send(frame)
+
+    def receive(self, peer: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
+        """The next array from a peer: flat, and not to be written to."""
+        stream = self._streams[peer]
+        self.flush()
+        stream.rounds += not stream.listening
+        stream.listening = True
+        size = count * np.dtype(dtype).itemsize
+        if 0 < size <= FRAME_BYTES:
+            return self._take(peer, size).view(dtype)
+        data = np.empty(size, np.uint8)
+        for start in range(0, size, FRAME_BYTES):
+            data[start : start + FRAME_BYTES] = self._take(peer, min(FRAME_BYTES, size - start))
+        return data.view(dtype)
+
+    def _take(self, peer: int, size: int) -> NDArray[np.uint8]:
+        stream = self._streams[peer]
+        if not stream.incoming.size:
+            stream.incoming = np.frombuffer(stream.link.receive(), np.uint8)
+        if stream.incoming.size < wire_bytes(size):
+            raise PartyError(f"party {peer} sent a message of the wrong size; check that all parties run one version")
+        data, stream.incoming = stream.incoming[:size], stream.incoming[wire_bytes(size) :]
+        return data
