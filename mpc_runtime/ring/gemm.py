@@ -1,0 +1,173 @@
+"""Matrix products modulo 2^k. The right matrix is gathered through offset tables, so this is convolution too."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from mpc_runtime.ring.jit import In, Out, kernel, target_features
+from mpc_runtime.ring.process import in_parallel
+from mpc_runtime.ring.words import Words
+
+
+def _tile_shape() -> tuple[int, int, int]:
+    """Rows, vectors a row, and bytes a vector: as many sums as the registers hold beside the operands."""
+    features = target_features()
+    if "avx512dq" in features:
+        return 6, 4, 64
+    return 4, 2, 32 if "avx2" in features else 16
+
+
+_ROWS, _VECTORS, _VECTOR_BYTES = _tile_shape()
+_DEPTH = 1024  # of one panel, which then stays in the second-level cache
+_PRODUCTS_PER_THREAD = 1 << 22
+
+
+def _emit_tile(builder: Any, rows: int, vectors: int, bits: int, arguments: list[Any]) -> None:
+    left, left_stride, panel, depth, out, out_stride, accumulate = arguments
+    lanes = _VECTOR_BYTES * 8 // bits
+    vector, index = ir.VectorType(ir.IntType(bits), lanes), ir.IntType(64)
+
+    def vector_at(base: Any, row: Any, stride: Any, column: int) -> Any:
+        offset = builder.add(builder.mul(row, stride), index(column * lanes))
+        return builder.bitcast(builder.gep(base, [offset]), vector.as_pointer())
+
+    cells = [(row, column) for row in range(rows) for column in range(vectors)]
+    sums = {cell: cgutils.alloca_once_value(builder, vector(None)) for cell in cells}
+    with cgutils.for_range(builder, depth) as loop:
+        places = [vector_at(panel, loop.index, index(_VECTORS * lanes), column) for column in range(vectors)]
+        right = [builder.load(place, align=bits // 8) for place in places]
+        for row in range(rows):
+            word = builder.load(builder.gep(left, [builder.add(builder.mul(index(row), left_stride), loop.index)]))
+            lane = builder.insert_element(vector(ir.Undefined), word, index(0))
+            repeated = builder.shuffle_vector(lane, lane, ir.VectorType(ir.IntType(32), lanes)(None))
+            for column in range(vectors):
+                total = sums[row, column]
+                builder.store(builder.add(builder.load(total), builder.mul(repeated, right[column])), total)
+    targets = {(row, column): vector_at(out, index(row), out_stride, column) for row, column in cells}
+    with builder.if_then(accumulate):
+        for cell in cells:
+            earlier = builder.load(targets[cell], align=bits // 8)
+            builder.store(builder.add(builder.load(sums[cell]), earlier), sums[cell])
+    for cell in cells:
+        builder.store(builder.load(sums[cell]), targets[cell], align=bits // 8)
+
+
+def _define_tile(
+    _: Any,
+    rows: Any,
+    vectors: Any,
+    left: Any,
+    left_stride: Any,
+    panel: Any,
+    depth: Any,
+    out: Any,
+    out_stride: Any,
+    accumulate: Any,
+) -> Any:
+    """out[:rows, :vectors] (+)= left[:rows, :depth] @ panel, in registers. `rows` is _ROWS, 2 or 1."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, numba.types.Array) else value
+            for kind, value in zip(signature.args[2:], values[2:], strict=True)
+        ]
+        for height in (_ROWS, 2, 1):
+            for width in range(1, _VECTORS + 1):
+                tall = builder.icmp_signed("==", values[0], values[0].type(height))
+                wide = builder.icmp_signed("==", values[1], values[1].type(width))
+                with builder.if_then(builder.and_(tall, wide)):
+                    _emit_tile(builder, height, width, left.dtype.bitwidth, arguments)
+        return context.get_dummy_value()
+
+    size = numba.int64
+    return numba.void(size, size, left, size, panel, size, out, size, numba.boolean), generate
+
+
+_tile = intrinsic(_define_tile)
+
+
+@kernel
+def _multiply(
+    left: In, right: In, out: Out, starts: In, depths: In, columns: In, places: In, rows: int, out_stride: int
+) -> None:
+    lanes = _VECTOR_BYTES // left.itemsize
+    width = _VECTORS * lanes
+    storage = np.zeros((min(_DEPTH, depths.size) + 1) * width, left.dtype)
+    panel = storage[np.int64(-storage.ctypes.data % _VECTOR_BYTES) // left.itemsize :]
+    edge = np.empty(_ROWS * width, left.dtype)
+    for product in range(len(starts)):
+        for j in range(0, columns.size, width):
+            sources, targets = columns[j : j + width], places[j : j + width]
+            count = sources.size
+            dense_source = dense_target = count == width
+            for q in range(count):
+                dense_source &= sources[q] == sources[0] + np.uint64(q)
+                dense_target &= targets[q] == targets[0] + np.uint64(q)
+            for k in range(0, depths.size, _DEPTH):
+                depth = min(_DEPTH, depths.size - k)
+                for p in range(depth):
+                    base, line = np.uint64(starts[product, 1]) + depths[k + p], np.uint64(p * width)
+                    if dense_source:
+                        base += sources[0]
+                        for q in range(width):
+                            panel[line + np.uint64(q)] = right[base + np.uint64(q)]
+                    else:
+                        for q in range(count):
+                            panel[line + np.uint64(q)] = right[base + sources[q]]
+                i = 0
+                while i < rows:
+                    height = _ROWS if rows - i >= _ROWS else min(2, rows - i)
+                    factors = left[starts[product, 0] + i * depths.size + k :]
+                    corner = starts[product, 2] + i * out_stride
+                    sums = out[corner + np.int64(targets[0]) :] if dense_target else edge
+                    stride = out_stride if dense_target else width
+                    vectors = (count + lanes - 1) // lanes
+                    _tile(height, vectors, factors, depths.size, panel, depth, sums, stride, dense_target and k > 0)
+                    if not dense_target:
+                        for r in range(height):
+                            base, line = np.uint64(corner + r * out_stride), np.uint64(r * width)
+                            for q in range(count):
+                                total = edge[line + np.uint64(q)]
+                                out[base + targets[q]] = out[base + targets[q]] + total if k else total
+                    i += height
+
+
+def multiply(
+    left: Words,
+    right: Words,
+    out: Words,
+    starts: Words,
+    depths: Words,
+    columns: Words,
+    places: Words,
+    rows: int,
+    out_stride: int,
+) -> None:
+    """For each row (a, b, c) of `starts`, with the three arrays taken as flat:
+
+    out[c + i * out_stride + places[j]] = sum_k left[a + i * len(depths) + k] * right[b + depths[k] + columns[j]]
+    """
+    if not (out.size and depths.size):
+        out[...] = 0
+        return
+    arrays = np.ascontiguousarray(left).reshape(-1), np.ascontiguousarray(right).reshape(-1), out.reshape(-1)
+    depths, columns, places = (table.view(np.uint64) for table in (depths, columns, places))
+
+    def by_products(span: slice) -> None:
+        _multiply(*arrays, starts[span], depths, columns, places, rows, out_stride)
+
+    def by_columns(span: slice) -> None:
+        _multiply(*arrays, starts, depths, columns[span], places[span], rows, out_stride)
+
+    def by_rows(span: slice) -> None:
+        shifted = starts + span.start * np.array([depths.size, 0, out_stride])
+        _multiply(*arrays, shifted, depths, columns, places, span.stop - span.start, out_stride)
+
+    width = _VECTORS * _VECTOR_BYTES // left.itemsize
+    cuts = [(by_products, len(starts), 1), (by_columns, columns.size, width), (by_rows, rows, 8 * _ROWS)]
+    work, size, grain = max(cuts, key=lambda cut: cut[1] / cut[2])
+    in_parallel(work, size, grain * (1 + _PRODUCTS_PER_THREAD * size // (out.size * depths.size * grain)))

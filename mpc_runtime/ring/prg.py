@@ -1,0 +1,46 @@
+"""The generator of every mask: AES-128 in counter mode."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import DTypeLike, NDArray
+
+KEY_BYTES = 16
+_ZEROS = memoryview(bytes(1 << 17))
+_BYTES_PER_NONCE = 1 << 35  # GCM's 32-bit block counter ends just short of 2^36 bytes
+_BLOCK_SLACK = 15  # update_into may ask for this much room past the data
+
+
+def fresh_key() -> bytes:
+    return os.urandom(KEY_BYTES)
+
+
+class Prg:
+    """One stream of bytes for each key, however it is cut into draws.
+
+    The stream is GCM's encryption of zeros, which is the counter-mode key stream. The tag is never used: OpenSSL's
+    GCM is simply twice as fast as its CTR on processors with vector AES.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = algorithms.AES128(key)
+        self._nonces = 0
+        self._left = 0
+
+    def draw(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
+        data = np.empty(size + _BLOCK_SLACK, np.uint8)
+        done = 0
+        while done < size:
+            if not self._left:
+                self._stream = Cipher(self._cipher, modes.GCM(self._nonces.to_bytes(12))).encryptor()
+                self._nonces += 1
+                self._left = _BYTES_PER_NONCE
+            step = min(size - done, len(_ZEROS), self._left)
+            self._stream.update_into(_ZEROS[:step], data.data[done:])
+            done += step
+            self._left -= step
+        return np.ndarray(shape, dtype, data)

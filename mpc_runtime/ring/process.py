@@ -1,0 +1,41 @@
+"""How a party's process uses its cores and its memory."""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from mpc_runtime.ring.words import spans
+
+_threads = 1
+_pool: ThreadPoolExecutor | None = None
+
+# From glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def use_threads(count: int) -> None:
+    global _threads, _pool
+    _threads = count
+    _pool = ThreadPoolExecutor(count - 1, "kernel") if count > 1 else None
+
+
+def in_parallel(work: Callable[[slice], None], size: int, grain: int) -> None:
+    """Cover range(size) with calls of `work` on this process's threads, cutting only at multiples of `grain`."""
+    if _pool is None or size <= grain:
+        work(slice(0, size))
+        return
+    first, *others = spans(size, -(-size // (grain * _threads)) * grain)
+    pending = [_pool.submit(work, span) for span in others]
+    work(first)
+    for future in pending:
+        future.result()
+
+
+def reuse_freed_memory() -> None:
+    """Keep freed arrays in the heap: faulting in fresh pages costs more than the arithmetic on them."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_ARENA_MAX, 1)

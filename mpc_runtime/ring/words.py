@@ -1,0 +1,47 @@
+"""Words modulo 2^k, and real numbers as words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Words = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Ring:
+    bits: int
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"u{self.bits // 8}")
+
+    def word(self, value: int) -> Any:
+        """Any Python integer, reduced."""
+        return self.dtype.type(value % (1 << self.bits))
+
+    def signed(self, words: Words) -> Words:
+        return words.view(f"i{self.bits // 8}")
+
+    def holder(self, bits: int) -> np.dtype[Any]:
+        """The type in which kernels hold values of so many bits: a half word or a whole one."""
+        return np.dtype(f"u{self.bits // 16}") if bits <= self.bits // 2 else self.dtype
+
+    def encode(self, values: ArrayLike, fraction: int) -> Words:
+        """The words nearest to values * 2^fraction. The caller has checked that they fit."""
+        array = np.asarray(values)
+        if array.dtype.kind in "biu" and fraction >= 0:
+            return np.asarray(array.astype(self.dtype) << fraction)
+        return np.asarray(np.rint(np.ldexp(array, fraction, dtype=np.float64))).astype(np.int64).astype(self.dtype)
+
+    def decode(self, words: Words, fraction: int) -> NDArray[np.float64]:
+        return np.asarray(np.ldexp(self.signed(words).astype(np.float64), -fraction))
+
+
+def spans(size: int, step: int) -> Iterator[slice]:
+    """Consecutive slices of at most `step` that cover range(size)."""
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
