@@ -1,0 +1,1 @@
+"""Two parties and nobody else: oblivious transfer and lattice encryption."""

@@ -1,0 +1,86 @@
+"""Products of a bit with a word, from one random OT each.
+
+A shared bit is a byte of 0 or 1 at each party, and its value is their XOR. Words are shared by addition. Both parties
+always do the same work: where a gate has a sender and a receiver, each party is the sender for half of the elements.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mpc_runtime.engines.two_party.ot.supply import Supply, Transfers
+from mpc_runtime.engines.two_party.packing import holder, pack, unpack
+from mpc_runtime.engines.two_party.peer import Peer
+from mpc_runtime.ring.words import Words
+
+Bits = Words
+
+
+def half(count: int) -> int:
+    return -(-count // 2)
+
+
+class Gates:
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.supply = Supply(peer)
+
+    def halves(self, values: Words) -> tuple[Words, Words]:
+        """The elements of the last axis for which this party sends, and those for which it receives."""
+        if values.shape[-1] % 2:
+            values = np.concatenate([values, np.zeros_like(values[..., :1])], axis=-1)
+        parts = np.split(values, 2, axis=-1)
+        return parts[self.peer.me], parts[self.peer.other]
+
+    def whole(self, sent: Words, received: Words, count: int) -> Words:
+        """Undo `halves`."""
+        return np.concatenate([received, sent] if self.peer.me else [sent, received], axis=-1)[..., :count]
+
+    def exchange(self, *fields: tuple[Words, int]) -> list[Words]:
+        """Swap the low bits of arrays, each given with its width. One round."""
+        theirs = self.peer.exchange(*(pack(values, width) for values, width in fields))
+        return [
+            unpack(words, width, values.size, values.dtype).reshape(values.shape)
+            for words, (values, width) in zip(theirs, fields, strict=True)
+        ]
+
+    def cross(self, bits: Bits, values: Words, widths: Sequence[int], ots: Transfers) -> tuple[Words, Words]:
+        """Shares of (their bits * our values) and of (our bits * their values), in one run for each width.
+
+        The OT multiplies a value by its random choice, and the opened flip turns that into the wanted bit. One round.
+        """
+        flips, offsets = bits ^ ots.choices, (values - ots.one + ots.zero).reshape(len(widths), -1)
+        their_flips, *their_offsets = self.exchange((flips, 1), *zip(offsets, widths, strict=True))
+        sent = their_flips * (values + (ots.zero << 1)) - ots.zero
+        received = ots.chosen + ots.choices * np.concatenate(their_offsets)
+        return sent, received - (flips << 1) * received
+
+    def both(self, bits: Bits, fields: Words, width: int, ots: Transfers) -> Words:
+        """A shared bit AND each of the `width` shared bits in a byte. One round."""
+        (theirs,) = self.exchange(((fields ^ ots.zero ^ ots.one) << 1 | bits ^ ots.choices, width + 1))
+        shares = (bits ^ theirs & 1) * fields ^ ots.zero ^ ots.chosen ^ ots.choices * (theirs >> 1)
+        return shares & (1 << width) - 1
+
+    def private_and(self, bits: Bits, width: int, ots: Transfers) -> Words:
+        """Shares modulo 2^width of the product of the two parties' own bits, from `half` as many OTs."""
+        sending, receiving = self.halves(bits)
+        return self.whole(*self.cross(receiving, sending.astype(holder(width)), [width], ots), bits.size)
+
+    def to_words(self, bits: Bits, width: int, dtype: DTypeLike, ots: Transfers) -> Words:
+        """Shares modulo 2^(width+1) of shared bits, from `half` as many OTs."""
+        return bits - (self.private_and(bits, width, ots).astype(dtype, copy=False) << 1)
+
+    def select(self, bits: Bits, values: Words, ots: Transfers) -> Words:
+        """A shared bit times a shared word."""
+        own = bits * values
+        sent, received = self.cross(bits, values - (own << 1), [8 * values.itemsize], ots)
+        return own + sent + received
+
+    def cross_terms(self, a: Words, b: Words) -> Words:
+        """Gilboa's product: shares of a0 b1 + a1 b0, from an OT for each bit of a."""
+        places = np.arange(8 * a.itemsize, dtype=a.dtype)[:, None]
+        (ots,) = self.supply.take((places.size * a.size, a.dtype))
+        bits = (a >> places).astype(np.uint8).reshape(-1) & 1
+        sent, received = self.cross(bits, np.tile(b, places.size), range(places.size, 0, -1), ots)
+        return ((sent + received).reshape(places.size, -1) << places).sum(axis=0, dtype=a.dtype)

@@ -1,0 +1,1 @@
+"""Random oblivious transfers in both directions, from nothing but the channel."""
