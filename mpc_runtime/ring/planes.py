@@ -46,9 +46,9 @@ def to_planes(values: Words) -> Words:
     block = np.empty(plane_words(values.size) * 64, values.dtype)
     block[: values.size] = values
     block[values.size :] = 0
-    block = block.reshape(values.itemsize * 8, -1)
-    _transpose(block)
-    return block.view(PLANE_WORD)
+    planes = block.reshape(values.itemsize * 8, -1)
+    _transpose(planes)
+    return planes.view(PLANE_WORD)
 
 
 def from_plane(plane: Words, like: Words) -> Words:

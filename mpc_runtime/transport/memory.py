@@ -4,7 +4,6 @@ import queue
 from itertools import combinations
 
 from mpc_runtime.errors import PartyError
-from mpc_runtime.transport.channel import Link
 
 _PATIENCE_SECONDS = 120
 
@@ -18,14 +17,20 @@ class MemoryLink:
 
     def receive(self) -> bytes:
         try:
-            return self._inbox.get(timeout=_PATIENCE_SECONDS)
+            frame = self._inbox.get(timeout=_PATIENCE_SECONDS)
         except queue.Empty:
             raise PartyError(f"party {self._peer} sent nothing for {_PATIENCE_SECONDS} s") from None
+        if not frame:
+            raise PartyError(f"party {self._peer} has stopped")
+        return frame
+
+    def close(self) -> None:
+        self._outbox.put(b"")
 
 
-def mesh(parties: int) -> list[dict[int, Link]]:
+def mesh(parties: int) -> list[dict[int, MemoryLink]]:
     """For each party, its links to all the others."""
-    links: list[dict[int, Link]] = [{} for _ in range(parties)]
+    links: list[dict[int, MemoryLink]] = [{} for _ in range(parties)]
     for a, b in combinations(range(parties), 2):
         there: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         back: queue.SimpleQueue[bytes] = queue.SimpleQueue()

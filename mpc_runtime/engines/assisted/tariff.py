@@ -1,0 +1,60 @@
+"""What each primitive sends, to the byte."""
+
+from mpc_runtime.engines.assisted.comparison import code_planes, digit_sizes, gate_planes
+from mpc_runtime.engines.assisted.party import SLICE, message_bytes
+from mpc_runtime.engines.assisted.products import rounds_of
+from mpc_runtime.engines.base import Cut
+from mpc_runtime.engines.protocol import Tariff, Traffic
+from mpc_runtime.engines.share import Share
+from mpc_runtime.ring.bilinear import Bilinear
+from mpc_runtime.ring.planes import plane_words
+from mpc_runtime.ring.prg import KEY_BYTES
+from mpc_runtime.ring.words import Shape
+
+
+class AssistedTariff(Tariff):
+    def start(self) -> Traffic:
+        return Traffic(5 * KEY_BYTES, 1)
+
+    def operands(self, *values: Share) -> Traffic:
+        exchange = Traffic(0, sum(1 for _ in rounds_of([value.size for value in values])))
+        return sum((self.release(value) + self._words(value.size, 2) for value in values), exchange)
+
+    def product(self, bilinear: Bilinear, a: Shape, b: Shape) -> Traffic:
+        return Traffic()
+
+    def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
+        return self.operands(a, b)
+
+    def truncate(self, x: Share, cut: Cut) -> Traffic:
+        return _opening(x.size, cut) + self._words(x.size) + self._tops(x.size, cut)
+
+    def relu(self, x: Share, cut: Cut) -> Traffic:
+        return _opening(x.size, cut) + _sign(x.size, cut) + self._words(3 * x.size) + self._tops(2 * x.size, cut)
+
+    def split_sign(self, x: Share, cut: Cut) -> Traffic:
+        return self.relu(x, cut)
+
+    def non_negative(self, x: Share, cut: Cut) -> Traffic:
+        return _opening(x.size, cut) + _sign(x.size, cut) + self._words(x.size)
+
+    def release(self, x: Share) -> Traffic:
+        return self._words(x.size if x.spread else 0)
+
+    def _words(self, count: int, senders: int = 1) -> Traffic:
+        return Traffic(senders * message_bytes(count, self.ring.bits))
+
+    def _tops(self, count: int, cut: Cut) -> Traffic:
+        return Traffic(message_bytes(count, self.ring.bits - cut.width))
+
+
+def _opening(count: int, cut: Cut) -> Traffic:
+    return Traffic(2 * message_bytes(count, cut.width), -(-count // SLICE))
+
+
+def _sign(count: int, cut: Cut) -> Traffic:
+    planes, rounds, gates = code_planes(cut.width) + 2, 1, len(digit_sizes(cut.width))
+    while gates := gates // 3:
+        opened, dealt = gate_planes(gates)
+        planes, rounds = planes + 2 * opened + dealt, rounds + 1
+    return Traffic(8 * planes * plane_words(count), rounds * -(-count // SLICE))

@@ -1,0 +1,80 @@
+"""The primitives that every protocol provides. All parties make the same calls in the same order."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mpc_runtime.engines.share import Share
+from mpc_runtime.ring.words import Ring, Shape, Words
+
+if TYPE_CHECKING:
+    from mpc_runtime.engines.guard import Guard
+    from mpc_runtime.ring.bilinear import Bilinear
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """Read a word as the signed `width`-bit number above its `shift` low bits; 2 <= width <= ring.bits - shift.
+
+    Dropping the low bits rounds at random, without bias, by less than 1.5 units; by less than 1 if the share is not
+    spread. With `rows`, the tensor is that many equal runs, and the guard fails each run in which a result is wrong
+    because the number did not fit.
+    """
+
+    shift: int
+    width: int
+    rows: int = 0
+
+
+class Engine(ABC):
+    """One party's side of a protocol, for one request."""
+
+    def __init__(self, ring: Ring, leads: bool, guard: "Guard") -> None:
+        self.ring = ring
+        self.leads = leads  # exactly one party adds the public constants
+        self.guard = guard
+
+    def zeros(self, shape: Shape, spread: bool = False) -> Share:
+        return Share.zeros(shape, self.ring.dtype, spread)
+
+    def constant(self, words: Words) -> Share:
+        return Share(words) if self.leads else self.zeros(words.shape)
+
+    @abstractmethod
+    def operands(self, *values: Share) -> list[Words]:
+        """The values in the form that `product` takes. A linear map of an operand is an operand."""
+
+    @abstractmethod
+    def product(self, bilinear: "Bilinear", a: Words, b: Words) -> Share:
+        """Twice the product of two operands."""
+
+    @abstractmethod
+    def doubled(self, operand: Words) -> Share:
+        """Twice an operand's value, with no message."""
+
+    @abstractmethod
+    def exact_product(self, bilinear: "Bilinear", a: Share, b: Share) -> Share:
+        """The product itself, in the whole ring."""
+
+    @abstractmethod
+    def truncate(self, x: Share, cut: Cut) -> Share:
+        """The cut, if it lies in [-2^(width-2), 2^(width-2)).
+
+        A result that passes the guard is right, but is known only to lie within three times that range.
+        """
+
+    @abstractmethod
+    def relu(self, x: Share, cut: Cut) -> Share:
+        """The cut, or zero where it is negative."""
+
+    @abstractmethod
+    def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
+        """Its ReLU, the cut itself, and 1 where it is not negative."""
+
+    @abstractmethod
+    def non_negative(self, x: Share, cut: Cut) -> Share:
+        """1 where the cut is not negative, else 0. The guard is not asked."""
+
+    @abstractmethod
+    def release(self, x: Share) -> Words | None:
+        """A fresh share for the client, from each of the two evaluators."""

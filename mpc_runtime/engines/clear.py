@@ -1,0 +1,108 @@
+"""The primitives in the clear, in one process: to simulate fixed point and to add up a protocol's declared costs."""
+
+import numpy as np
+
+from mpc_runtime.engines.base import Cut, Engine
+from mpc_runtime.engines.guard import Guard
+from mpc_runtime.engines.protocol import Tariff, Traffic
+from mpc_runtime.engines.share import Share
+from mpc_runtime.ring.bilinear import Bilinear
+from mpc_runtime.ring.prg import Prg, fresh_key
+from mpc_runtime.ring.words import Words
+
+
+class DryEngine(Engine):
+    """Follows shapes and costs only. Every share is blank."""
+
+    def __init__(self, tariff: Tariff) -> None:
+        super().__init__(tariff.ring, False, Guard(tariff.ring, Prg(fresh_key())))
+        self._tariff = tariff
+        self.traffic = tariff.start()
+        self.largest = 0  # elements in any one result
+
+    def _charge(self, traffic: Traffic, result: Share) -> Share:
+        self.traffic += traffic
+        self.largest = max(self.largest, result.size)
+        return result
+
+    def _charge_cut(self, traffic: Traffic, x: Share, cut: Cut) -> Share:
+        self.guard.watch(x.size, cut)
+        return self._charge(traffic, self.zeros(x.shape))
+
+    def operands(self, *values: Share) -> list[Words]:
+        self.traffic += self._tariff.operands(*values)
+        return [value.words for value in values]
+
+    def product(self, bilinear: Bilinear, a: Words, b: Words) -> Share:
+        result = self.zeros(bilinear.shape(a.shape, b.shape), spread=True)
+        return self._charge(self._tariff.product(bilinear, a.shape, b.shape), result)
+
+    def doubled(self, operand: Words) -> Share:
+        return self.zeros(operand.shape)
+
+    def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
+        result = self.zeros(bilinear.shape(a.shape, b.shape), spread=True)
+        return self._charge(self._tariff.exact_product(bilinear, a, b), result)
+
+    def truncate(self, x: Share, cut: Cut) -> Share:
+        return self._charge_cut(self._tariff.truncate(x, cut), x, cut)
+
+    def relu(self, x: Share, cut: Cut) -> Share:
+        return self._charge_cut(self._tariff.relu(x, cut), x, cut)
+
+    def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
+        blank = self._charge_cut(self._tariff.split_sign(x, cut), x, cut)
+        return blank, blank, blank
+
+    def non_negative(self, x: Share, cut: Cut) -> Share:
+        return self._charge(self._tariff.non_negative(x, cut), self.zeros(x.shape))
+
+    def release(self, x: Share) -> Words:
+        return self._charge(self._tariff.release(x), x).words
+
+
+class ClearEngine(DryEngine):
+    """Also computes the values. It rounds to nearest, where a protocol rounds at random."""
+
+    def __init__(self, tariff: Tariff) -> None:
+        super().__init__(tariff)
+        self.leads = True
+        self.overflowed = False
+
+    def _cut(self, traffic: Traffic, x: Share, cut: Cut, bits: int) -> Words:
+        """Signed numbers, wrapped to `bits` bits."""
+        self._charge(traffic, x)
+        words, unused = x.words.reshape(-1), self.ring.bits - bits
+        rounded = self.ring.signed(words + self.ring.word(1 << cut.shift >> 1)) >> cut.shift
+        wrapped = rounded << unused >> unused
+        self.overflowed |= bool(cut.rows) and not np.array_equal(rounded, wrapped)
+        failures = (rounded != wrapped).astype(words.dtype)
+        self.guard.watch(x.size, cut)(slice(0, x.size), failures * self.ring.word(1 << cut.shift + cut.width))
+        return wrapped.reshape(x.shape)
+
+    def _share(self, numbers: Words) -> Share:
+        return Share(np.asarray(numbers).astype(self.ring.dtype))
+
+    def product(self, bilinear: Bilinear, a: Words, b: Words) -> Share:
+        super().product(bilinear, a, b)
+        return Share(bilinear(a, b), spread=True).times(self.ring.encode(2, 0))
+
+    def doubled(self, operand: Words) -> Share:
+        return Share(operand).times(self.ring.encode(2, 0))
+
+    def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
+        super().exact_product(bilinear, a, b)
+        return Share(bilinear(a.words, b.words), spread=True)
+
+    def truncate(self, x: Share, cut: Cut) -> Share:
+        return self._share(self._cut(self._tariff.truncate(x, cut), x, cut, cut.width - 1))
+
+    def relu(self, x: Share, cut: Cut) -> Share:
+        return self._share(np.maximum(self._cut(self._tariff.relu(x, cut), x, cut, cut.width), 0))
+
+    def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
+        numbers = self._cut(self._tariff.split_sign(x, cut), x, cut, cut.width)
+        return self._share(np.maximum(numbers, 0)), self._share(numbers), self._share(numbers >= 0)
+
+    def non_negative(self, x: Share, cut: Cut) -> Share:
+        return self._share(self._cut(self._tariff.non_negative(x, cut), x, Cut(cut.shift, cut.width), cut.width) >= 0)

@@ -1,0 +1,93 @@
+"""What a protocol is made of: a way to share weights, an engine, and the declared cost of each primitive."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mpc_runtime.engines.base import Cut, Engine
+from mpc_runtime.engines.share import Share
+from mpc_runtime.ring.prg import Prg, fresh_key
+from mpc_runtime.ring.words import Ring, Shape, Words
+from mpc_runtime.transport.channel import Channel
+
+if TYPE_CHECKING:
+    from mpc_runtime.ring.bilinear import Bilinear
+
+Arrays = dict[str, Words]
+EVALUATORS = 2  # parties 0 and 1 hold the shares of inputs, outputs and all weights but operands
+
+
+def split(words: Words) -> list[Words]:
+    """Fresh additive shares for the two evaluators."""
+    first = Prg(fresh_key()).draw(words.shape, words.dtype)
+    return [first, np.asarray(np.subtract(words, first, order="C"))]
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """What all parties send, as their channels count it."""
+
+    bytes_sent: int = 0
+    rounds: int = 0
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(self.bytes_sent + other.bytes_sent, self.rounds + other.rounds)
+
+
+class Tariff(ABC):
+    """The exact traffic of each of Engine's primitives. It may look at shapes, and at whether a share is spread."""
+
+    def __init__(self, ring: Ring) -> None:
+        self.ring = ring
+
+    @abstractmethod
+    def start(self) -> Traffic: ...
+
+    @abstractmethod
+    def operands(self, *values: Share) -> Traffic: ...
+
+    @abstractmethod
+    def product(self, bilinear: "Bilinear", a: Shape, b: Shape) -> Traffic: ...
+
+    @abstractmethod
+    def exact_product(self, bilinear: "Bilinear", a: Share, b: Share) -> Traffic: ...
+
+    @abstractmethod
+    def truncate(self, x: Share, cut: Cut) -> Traffic: ...
+
+    @abstractmethod
+    def relu(self, x: Share, cut: Cut) -> Traffic: ...
+
+    @abstractmethod
+    def split_sign(self, x: Share, cut: Cut) -> Traffic: ...
+
+    @abstractmethod
+    def non_negative(self, x: Share, cut: Cut) -> Traffic: ...
+
+    @abstractmethod
+    def release(self, x: Share) -> Traffic: ...
+
+
+class Protocol(ABC):
+    """Importing one is cheap: its kernels load only with `engine` or `tariff`."""
+
+    name: str
+    parties: int
+
+    @abstractmethod
+    def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
+        """What each party stores, so that it holds these weights as operands."""
+
+    @abstractmethod
+    def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Arrays:
+        """One party's operands by name, from what it stored."""
+
+    @abstractmethod
+    def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
+        """Agree on fresh keys, and start a request."""
+
+    @abstractmethod
+    def tariff(self, ring: Ring) -> Tariff: ...

@@ -1,0 +1,174 @@
+"""The suite that every protocol must pass in every ring. Expected values are Python integers."""
+
+import random
+
+import numpy as np
+import pytest
+
+from mpc_runtime.engines.base import Cut
+from mpc_runtime.engines.clear import ClearEngine, DryEngine
+from mpc_runtime.engines.protocol import split
+from mpc_runtime.engines.protocols import PROTOCOLS
+from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.threads import run_parties
+from mpc_runtime.ring.bilinear import Convolution, Elementwise, MatrixProduct
+from mpc_runtime.ring.window import Window
+from mpc_runtime.ring.words import Ring
+
+
+class Bench:
+    """Runs a program of primitives on integers, and holds each run to its declared bytes and rounds."""
+
+    def __init__(self, name, bits):
+        self.protocol, self.ring, self.bits = PROTOCOLS.get(name), Ring(bits), bits
+
+    def words(self, integers):
+        return np.asarray(np.array(integers, object) % (1 << self.bits)).astype(self.ring.dtype)
+
+    def signed(self, integers):
+        return self.ring.signed(self.words(integers)).astype(object)
+
+    def run(self, program, *integers):
+        arrays = [self.words(values) for values in integers]
+
+        def released(engine, inputs):
+            results = program(engine, *inputs)
+            return [engine.release(share) for share in (results if isinstance(results, tuple) else [results])]
+
+        if self.protocol is None:
+            results = released(ClearEngine(PROTOCOLS["3pc"].tariff(self.ring)), map(Share, arrays))
+        else:
+            shares = [split(words) for words in arrays]
+
+            def work(party, channel):
+                engine = self.protocol.engine(party, self.ring, channel)
+                return released(engine, [Share(s[party]) if party < 2 else engine.zeros(s[0].shape) for s in shares])
+
+            outputs, counted = run_parties(self.protocol.parties, work)
+            dry = DryEngine(self.protocol.tariff(self.ring))
+            released(dry, [dry.zeros(words.shape) for words in arrays])
+            assert counted == dry.traffic
+            results = [np.asarray(np.add(a, b)) for a, b in zip(*outputs[:2], strict=True)]
+        results = [self.ring.signed(words).astype(object) for words in results]
+        return results if len(results) > 1 else results[0]
+
+
+@pytest.fixture(params=[(name, bits) for name in (*PROTOCOLS, "clear") for bits in (64, 32)], ids=str)
+def bench(request):
+    return Bench(*request.param)
+
+
+def numbers(bits, count=200, seed=0):
+    """Signed numbers of so many bits: the edges, then every magnitude."""
+    rng, top = random.Random(seed), 1 << bits - 1
+    edges = [value for value in (-top, -top + 1, -2, -1, 0, 1, top - 2, top - 1) if -top <= value < top]
+    return np.array([*edges, *(rng.randrange(-top, top) >> rng.randrange(bits) for _ in range(count))][:count], object)
+
+
+def spread(engine, x):
+    """The same value, but as a product leaves it."""
+    return engine.exact_product(Elementwise(), x, engine.constant(engine.ring.encode(1, 0)))
+
+
+def widths(bench):
+    return [width for width in (2, 3, 5, 6, 13, 14, 16, 17, 24, 31, 32, 33, 37, 38, 56, 63, 64) if width <= bench.bits]
+
+
+def test_signs_are_exact_at_every_width(bench):
+    for width in widths(bench):
+        x, cut = numbers(width), Cut(0, width)
+        relu, value, sign, alone, only = bench.run(
+            lambda e, x, cut=cut: (*e.split_sign(spread(e, x), cut), e.relu(x, cut), e.non_negative(x, cut)), x
+        )
+        assert value.tolist() == x.tolist()
+        assert relu.tolist() == alone.tolist() == [max(v, 0) for v in x]
+        assert sign.tolist() == only.tolist() == [int(v >= 0) for v in x]
+
+
+def test_truncation_is_exact_where_no_bit_is_lost(bench):
+    for width in widths(bench):
+        x, shift = numbers(width - 1), min(bench.bits - width, 21)
+        assert bench.run(lambda e, z, cut=Cut(shift, width): e.truncate(z, cut), x << shift).tolist() == x.tolist()  # noqa: B008
+
+
+@pytest.mark.parametrize("primitive", ["truncate", "relu"])
+def test_rounding_is_small_and_unbiased(bench, primitive):
+    rng, cut = random.Random(1), Cut(bench.bits // 3, bench.bits // 2)
+    z = np.array(
+        [rng.randrange(2 << cut.shift, (1 << cut.shift + cut.width - 2) - (2 << cut.shift)) for _ in range(9999)]
+    )
+    for got in bench.run(lambda e, z: tuple(getattr(e, primitive)(v, cut) for v in (z, spread(e, z))), z):
+        error = ((got << cut.shift) - z).astype(float) / 2**cut.shift
+        assert abs(error).max() < 1.5 and abs(error.mean()) < 0.04
+
+
+PRODUCTS = [
+    (Elementwise(), (3, 1, 5), (4, 5), np.multiply),
+    (Elementwise(), (), (), np.multiply),
+    (MatrixProduct(), (2, 3, 7), (7, 4), np.matmul),
+    (MatrixProduct(), (3, 0), (0, 2), np.matmul),
+    (
+        Convolution(Window((2,), (1,), (1,), ((0, 0),))),
+        (1, 3, 6),
+        (4, 3, 2),
+        lambda x, w: w[:, :, 0] @ x[:, :, :-1] + w[:, :, 1] @ x[:, :, 1:],
+    ),
+]
+
+
+@pytest.mark.parametrize(("bilinear", "left", "right", "oracle"), PRODUCTS)
+def test_products_wrap_like_integers(bench, bilinear, left, right, oracle):
+    a, b = (numbers(bench.bits, int(np.prod(s)), seed).reshape(s) for seed, s in enumerate((left, right)))
+
+    def program(engine, a, b):
+        operands = engine.operands(spread(engine, a), b)
+        exact = engine.exact_product(bilinear, a, spread(engine, b))
+        return engine.product(bilinear, *operands), exact, engine.doubled(operands[0])
+
+    twice, exact, doubled = bench.run(program, a, b)
+    assert np.array_equal(exact, bench.signed(oracle(a, b)))
+    assert np.array_equal(twice, bench.signed(2 * oracle(a, b)))
+    assert np.array_equal(doubled, bench.signed(2 * a))
+
+
+@pytest.mark.parametrize("count", [0, 1, 63, 65, 70_001])
+def test_any_size(bench, count):
+    x, cut = numbers(15, count), Cut(0, 16, rows=1)
+    relu, same = bench.run(lambda e, x: (e.relu(x, cut), e.truncate(x, cut)), x)
+    assert relu.tolist() == [max(v, 0) for v in x] and same.tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("primitive", ["truncate", "relu"])
+@pytest.mark.parametrize("row_size", [2, 50, 3000])
+def test_guard_fails_just_the_rows_that_overflow(bench, primitive, row_size):
+    cut = Cut(bench.bits // 3, bench.bits // 2 - 3, rows=6)
+    step, half = 1 << cut.shift + cut.width, 1 << bench.bits - 1
+    z = np.tile(numbers(cut.shift + cut.width - 2, row_size), (6, 1))
+    z[1, 0] = step
+    z[2, -1] = -step - 12345
+    z[3, :2] = 2 * step, -2 * step  # a plain sum would cancel these
+    z[4, :] = half  # and any even number of these
+
+    def program(engine, z):
+        getattr(engine, primitive)(spread(engine, z), cut)
+        return engine.guard.verdict(engine, 6)
+
+    assert bench.run(program, z).tolist() == [1, 0, 0, 0, 0, 1]
+
+
+def test_guard_is_exact_at_the_edge_of_a_signed_cut(bench):
+    def program(engine, z):
+        engine.relu(z, Cut(0, 12, rows=4))
+        return engine.guard.verdict(engine, 4)
+
+    assert bench.run(program, [2047, 2048, -2048, -2049]).tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(("whole", "expected"), [(0, [1, 0, 1]), (1, [0, 0, 0])])
+def test_a_flag_that_belongs_to_no_row_fails_all(bench, whole, expected):
+    def program(engine, by_row, other):
+        engine.guard.flag(by_row, 3)
+        engine.guard.flag(other, 1)
+        return engine.guard.verdict(engine, 3)
+
+    assert bench.run(program, [[0, 0], [1, 1], [0, 0]], [0, whole]).tolist() == expected
