@@ -14,6 +14,9 @@ class Peer:
     def send(self, array: Words) -> None:
         self._channel.send(self.other, array)
 
+    def flush(self) -> None:
+        self._channel.flush()
+
     def receive(self, count: int, dtype: DTypeLike) -> Words:
         return self._channel.receive(self.other, count, dtype)
 

@@ -11,7 +11,8 @@ from mpc_runtime.engines.two_party.lattice.layout import TILES_TOGETHER
 from mpc_runtime.engines.two_party.lattice.merging import MergingKey, send_merging_key
 from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, MODULUS, MOST_MERGED
 from mpc_runtime.engines.two_party.lattice.polynomials import Indices, Residues, place_values, scratch, tables, zeros
-from mpc_runtime.engines.two_party.lattice.scheme import Peer, PublicKey, SecretKey, add_encoded, receive_ciphertexts
+from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, add_encoded, receive_ciphertexts
+from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.process import in_parallel
@@ -151,7 +152,7 @@ class CoefficientMultiplier(_Role):
                 self.add_to_share(job, tile, share)
                 for message in messages:
                     self.peer.send(message)
-        self.peer.channel.flush()
+        self.peer.flush()
 
     def _replies(self, job: _Job, ciphertexts: Residues) -> list[tuple[Words, list[Words]]]:
         """For each tile, this party's share and the reply that holds the other."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,6 +11,7 @@ from mpc_runtime.engines.two_party.lattice import parameters
 from mpc_runtime.engines.two_party.lattice.layout import Layout, best_layout, parts
 from mpc_runtime.engines.two_party.lattice.lowering import Lowering, lowerings
 from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, DIGIT_BITS, LIMBS, MOST_BLOCKS
+from mpc_runtime.engines.two_party.packing import packed_words
 from mpc_runtime.ring import prg
 from mpc_runtime.ring.bilinear import Bilinear, Elementwise
 from mpc_runtime.ring.words import Shape, spans
@@ -19,7 +21,7 @@ _WAVE_CIPHERTEXTS = MOST_BLOCKS  # 64 MiB at the party that multiplies
 
 
 def _bytes(count: int, width: int) -> int:
-    return 8 * parameters.packed_words(count, width)
+    return 8 * packed_words(count, width)
 
 
 def _reply_bytes(count: int, plain_bits: int) -> int:
@@ -131,10 +133,10 @@ def _squared_norm(terms: int, bits: int, norm: int | None) -> int:
     return largest if norm is None else min(largest, norm**2)
 
 
-@functools.lru_cache(maxsize=1024)
-def schedule(
-    bilinear: Bilinear, left: Shape, right: Shape, bits: int, bound: Bound | None = None
-) -> CoefficientSchedule | SlotSchedule:
+Schedule = CoefficientSchedule | SlotSchedule
+
+
+def _search(bilinear: Bilinear, left: Shape, right: Shape, bits: int, bound: Bound | None) -> Schedule:
     """The cheapest way to multiply operands of these shapes, which are not empty."""
     shape, terms = bilinear.shape(left, right), min(bilinear.terms(left, right), DEGREE)
     found = []
@@ -147,6 +149,9 @@ def schedule(
     slots = SlotSchedule(shape, bits)
     # Computation adds about half to the score of the slots' traffic.
     return slots if isinstance(bilinear, Elementwise) and 12 * slots.cost.bytes_sent < score else coefficients
+
+
+schedule: Callable[..., Schedule] = functools.lru_cache(1024)(_search)
 
 
 def is_empty(bilinear: Bilinear, left: Shape, right: Shape) -> bool:

@@ -8,10 +8,18 @@ touch this file: Numba's cache notices changes only here.
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-from mpc_runtime.engines.two_party.lattice.lanes import LANES, LIMIT, REDUCED, Field, Value, product_bound, vector_step
+from mpc_runtime.engines.two_party.lattice.lanes import (
+    LANES,
+    LIMIT,
+    REDUCED,
+    Field,
+    Value,
+    product_bound,
+    subroutine,
+    vector_step,
+)
 from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, LIMBS, PRIMES
 from mpc_runtime.ring.jit import In, Out, kernel
 
@@ -72,8 +80,13 @@ def _split_branch(field: Field, source: Any, out: Any, table: Any) -> None:
 @vector_step
 def _split_leaf(field: Field, source: Any, out: Any, table: Any) -> None:
     values = _split(field, _load(field, source, LANES, LANES, LIMIT), lambda node: field.load_scalar(table, node))
-    values = _split(field, field.transpose(values), lambda node: field.load(table, LANES * node))
-    _store(field, out, values, LANES, REDUCED)
+    _store(field, out, field.transpose(values), LANES, LIMIT)
+
+
+@vector_step
+def _split_lanes(field: Field, row: Any, table: Any) -> None:
+    values = _split(field, _load(field, row, LANES, LANES, LIMIT), lambda node: field.load(table, LANES * node))
+    _store(field, row, values, LANES, REDUCED)
 
 
 @vector_step
@@ -125,25 +138,26 @@ def _add_permuted(field: Field, out: Any, row: Any, indices: Any) -> None:
     field.store(out, 0, field.add(field.load(out), field.gather(row, indices)))
 
 
-@numba.njit(nogil=True)
-def _forward(source: Out, start: int, length: int, out: Out, at: int, tables: In, limb: int) -> None:
-    """Transform a row that is zero past `length`. A short one skips passes, which would only copy it."""
+@subroutine
+def _forward(rows: Out, source: int, length: int, at: int, tables: In, limb: int) -> None:
+    """Transform the row at `source`, which is zero past `length`. A short one skips passes that would only copy it."""
     prime, table = _PRIMES[limb], limb * TABLE
     if length > BRANCH:
         for i in range(0, BRANCH, LANES):
-            _split_root(prime, ((source, start + i), (out, at + i), (tables, table)))
+            _split_root(prime, ((rows, source + i), (rows, at + i), (tables, table)))
     for branch in range(0, DEGREE, BRANCH):
         if length > LEAF:
-            rows, first = (out, at + branch) if length > BRANCH else (source, start)
-            twiddles = (tables, table + BRANCH_TABLE + branch // LEAF)
+            first, twiddles = at + branch if length > BRANCH else source, table + BRANCH_TABLE + branch // LEAF
             for i in range(0, LEAF, LANES):
-                _split_branch(prime, ((rows, first + i), (out, at + branch + i), twiddles))
+                _split_branch(prime, ((rows, first + i), (rows, at + branch + i), (tables, twiddles)))
         for leaf in range(branch, branch + BRANCH, LEAF):
-            rows, first = (out, at + leaf) if length > LEAF else (source, start)
-            _split_leaf(prime, ((rows, first), (out, at + leaf), (tables, table + LEAF_TABLE + leaf)))
+            first = at + leaf if length > LEAF else source
+            _split_leaf(prime, ((rows, first), (rows, at + leaf), (tables, table + LEAF_TABLE + leaf)))
+        for leaf in range(branch, branch + BRANCH, LEAF):
+            _split_lanes(prime, ((rows, at + leaf), (tables, table + LEAF_TABLE + leaf)))
 
 
-@numba.njit(nogil=True)
+@subroutine
 def _inverse(rows: Out, at: int, tables: In, limb: int) -> None:
     prime, table = _PRIMES[limb], limb * TABLE
     for branch in range(0, DEGREE, BRANCH):
@@ -163,7 +177,7 @@ def transform(rows: Out, first_limb: int, tables: In, inverse: bool) -> None:
         if inverse:
             _inverse(rows, row * DEGREE, tables, limb)
         else:
-            _forward(rows, row * DEGREE, DEGREE, rows, row * DEGREE, tables, limb)
+            _forward(rows, row * DEGREE, DEGREE, row * DEGREE, tables, limb)
 
 
 @kernel
@@ -221,7 +235,7 @@ def add_automorphism(out: Out, cipher: In, order: In, key: In, tables: In, inver
         _inverse(scratch, digit, inverse_tables, source)
         for limb in range(LIMBS):
             if limb != source:
-                _forward(scratch, digit, DEGREE, scratch, spread, tables, limb)
+                _forward(scratch, digit, DEGREE, spread, tables, limb)
             factor = moved if limb == source else spread
             for at in range(limb * DEGREE, 2 * _POLYNOMIAL, _POLYNOMIAL):
                 start = 2 * source * _POLYNOMIAL + at
@@ -256,7 +270,7 @@ def add_weighted(sums: Out, ciphers: In, weights: In, positions: In, places: In,
                         _add_multiple(prime, ((scratch, residues + i), (halves, DEGREE + i), (places, 2 * limb + 1)))
                     for i in range(count):
                         scratch[sparse + positions[i]] = scratch[residues + i]
-                    _forward(scratch, sparse, length, scratch, dense, tables, limb)
+                    _forward(scratch, sparse, length, dense, tables, limb)
                     for tile in range(tiles):
                         to = 2 * (tile * outputs + output) * _POLYNOMIAL + limb * DEGREE
                         start = 2 * (tile * blocks + block) * _POLYNOMIAL + limb * DEGREE

@@ -128,3 +128,8 @@ def vector_step(emit: Callable[..., None]) -> Any:
         return numba.void(numba.float64, places), generate
 
     return intrinsic(declare)
+
+
+def subroutine(function: Callable[..., None]) -> Callable[..., None]:
+    """A part of several kernels that is too large to inline."""
+    return numba.njit(nogil=True)(function)

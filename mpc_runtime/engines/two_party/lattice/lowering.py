@@ -167,7 +167,7 @@ class Flattening:
     def result(self, correlated: Words) -> Words:
         batch, filters, *spatial = self._shape
         grid = pad(correlated, [(0, self.correlation.halo)]).reshape(filters, batch, *(x.size for x in self._axes))
-        return grid[(..., *map(slice, spatial))].swapaxes(0, 1)
+        return grid[tuple(map(slice, (filters, batch, *spatial)))].swapaxes(0, 1)
 
 
 def lowerings(bilinear: Bilinear, left: Shape, right: Shape) -> list[Lowering]:

@@ -19,7 +19,8 @@ from mpc_runtime.engines.two_party.lattice.polynomials import (
     to_coefficients,
     zeros,
 )
-from mpc_runtime.engines.two_party.lattice.scheme import Peer, SecretKey, receive_ciphertexts
+from mpc_runtime.engines.two_party.lattice.scheme import SecretKey, receive_ciphertexts
+from mpc_runtime.engines.two_party.peer import Peer
 
 
 def _generator(count: int) -> int:

@@ -52,7 +52,3 @@ def fresh_width(plain_bits: int, squared_norm: int) -> int:
         if (_ERROR_VARIANCE + rounding_step(width) ** 2 // _ROUNDING_VARIANCE_DIVISOR) * squared_norm <= budget:
             return width
     raise ValueError("no flood hides the noise of weights this large")
-
-
-def packed_words(count: int, width: int) -> int:
-    return -(-count * width // 64)

@@ -7,19 +7,18 @@ import numpy as np
 from mpc_runtime.engines.two_party.lattice.coefficients import CoefficientEncryptor, CoefficientMultiplier
 from mpc_runtime.engines.two_party.lattice.cost import (
     Bound,
-    CoefficientSchedule,
+    Schedule,
     Side,
     SlotSchedule,
     is_empty,
     schedule,
 )
-from mpc_runtime.engines.two_party.lattice.scheme import Peer, PublicKey, SecretKey
+from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey
 from mpc_runtime.engines.two_party.lattice.slots import SlotEncryptor, SlotMultiplier
+from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.words import Shape, Words
 from mpc_runtime.transport.channel import Channel
-
-Schedule = CoefficientSchedule | SlotSchedule
 
 
 class _Role(Protocol):
@@ -34,7 +33,7 @@ class Lattice:
     """One party's side, for one request. Its key is made, and its public key sent, when it first encrypts."""
 
     def __init__(self, channel: Channel, party: int) -> None:
-        self._peer = Peer(channel, 1 - party)
+        self._peer = Peer(channel, party)
         self._secret_key: SecretKey | None = None
         self._their_key: PublicKey | None = None
 
@@ -51,7 +50,7 @@ class Lattice:
         for wave in range(plan.cost.waves):
             for step in (role.send, role.receive) if encrypts else (role.receive, role.send):
                 step(wave)
-        self._peer.channel.flush()
+        self._peer.flush()
         return np.asarray(role.share(), order="C")
 
     def cross_terms(self, bilinear: Bilinear, left: Words, right: Words) -> Words:

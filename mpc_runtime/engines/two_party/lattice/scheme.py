@@ -4,7 +4,6 @@ A ciphertext is a pair of polynomials (body, mask) in slots. Its phase, body + m
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from mpc_runtime.engines.two_party.lattice.parameters import (
     MODULUS,
     PUBLIC_KEY_WIDTH,
     flood_bits,
-    packed_words,
     reply_widths,
 )
 from mpc_runtime.engines.two_party.lattice.polynomials import (
@@ -29,23 +27,9 @@ from mpc_runtime.engines.two_party.lattice.polynomials import (
     to_words,
     zeros,
 )
+from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Words
-from mpc_runtime.transport.channel import Channel
-
-
-@dataclass(frozen=True)
-class Peer:
-    """The other party."""
-
-    channel: Channel
-    number: int
-
-    def send(self, words: Words) -> None:
-        self.channel.send(self.number, words)
-
-    def receive(self, count: int) -> Words:
-        return self.channel.receive(self.number, count, np.int64)
 
 
 def add_encoded(out: Residues, words: Words, prg: Prg) -> Residues:
@@ -66,7 +50,7 @@ class SecretKey:
     def send(self, peer: Peer, messages: Iterable[Residues], positions: Indices, width: int) -> None:
         """Encrypt and overwrite messages, given as coefficients. One seed stands for all their masks."""
         seed, mask = fresh_key(), zeros()
-        peer.send(np.frombuffer(seed, np.int64))
+        peer.send(np.frombuffer(seed, np.uint8))
         masks = Prg(seed)
         for message in messages:
             sampling.uniform(masks, mask)
@@ -81,11 +65,9 @@ class SecretKey:
     def receive_phase(self, peer: Peer, positions: Indices, plain_bits: int, factor: int = 1) -> Residues:
         """The coefficients of a reply's phase, times a factor. Only those at `positions` mean anything."""
         body_width, mask_width = reply_widths(plain_bits)
-        words = peer.receive(packed_words(DEGREE, mask_width))
-        mask = to_slots(wire.add_expanded(zeros(), words, EVERY_POSITION, mask_width, factor))
+        mask = to_slots(wire.add_received(zeros(), peer, EVERY_POSITION, mask_width, factor))
         phase = to_coefficients(add_product(zeros(), mask, self.slots))
-        words = peer.receive(packed_words(len(positions), body_width))
-        return wire.add_expanded(phase, words, positions, body_width, factor)
+        return wire.add_received(phase, peer, positions, body_width, factor)
 
     def receive_words(self, peer: Peer, positions: Indices, ring: Ring) -> Words:
         """Decrypt a reply: if phase * 2^bits = words * MODULUS + rest, then words = -rest / MODULUS modulo 2^bits."""
@@ -95,10 +77,10 @@ class SecretKey:
 
 def receive_ciphertexts(peer: Peer, count: int, positions: Indices, width: int) -> Residues:
     """What SecretKey.send sent. Away from `positions`, the coefficients of a phase are arbitrary."""
-    masks = Prg(peer.receive(KEY_BYTES // 8).tobytes())
+    masks = Prg(peer.receive(KEY_BYTES, np.uint8).tobytes())
     ciphertexts = zeros(count, 2)
     for body, mask in ciphertexts:
-        to_slots(wire.add_expanded(body, peer.receive(packed_words(len(positions), width)), positions, width))
+        to_slots(wire.add_received(body, peer, positions, width))
         sampling.uniform(masks, mask)
     return ciphertexts
 

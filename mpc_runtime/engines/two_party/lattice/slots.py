@@ -24,7 +24,8 @@ from mpc_runtime.engines.two_party.lattice.polynomials import (
     zeros,
 )
 from mpc_runtime.engines.two_party.lattice.sampling import add_wide_uniform
-from mpc_runtime.engines.two_party.lattice.scheme import Peer, PublicKey, SecretKey, receive_ciphertexts
+from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, receive_ciphertexts
+from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Words
 

@@ -5,14 +5,10 @@ import math
 
 import numpy as np
 
-from mpc_runtime.engines.two_party.lattice.parameters import (
-    DEGREE,
-    PRIMES,
-    digit_step,
-    digit_widths,
-    packed_words,
-)
+from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, PRIMES, digit_step, digit_widths
 from mpc_runtime.engines.two_party.lattice.polynomials import Indices, Residues, add_digits, to_digits
+from mpc_runtime.engines.two_party.packing import packed_words
+from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.ring.jit import In, Out, kernel
 from mpc_runtime.ring.words import Words
 
@@ -61,10 +57,10 @@ def compress(coefficients: Residues, positions: Indices, width: int) -> Words:
     return words
 
 
-def add_expanded(out: Residues, words: Words, positions: Indices, width: int, factor: int = 1) -> Residues:
-    """Add what `compress` kept, times a factor."""
+def add_received(out: Residues, peer: Peer, positions: Indices, width: int, factor: int = 1) -> Residues:
+    """Add the coefficients that the peer compressed, times a factor."""
     widths, _, places = _format(width)
-    assert len(words) == packed_words(len(positions), width)
+    words = peer.receive(packed_words(len(positions), width), np.int64)
     digits = np.zeros((len(widths), DEGREE))
     _unpack(words, positions, widths, digits)
     return add_digits(out, digits, *(place * factor for place in places))
