@@ -94,7 +94,7 @@ def tree_levels(width: int) -> list[int]:
 
 def carry(gates: Gates, values: Words, width: int) -> Words:
     """The node of the low `width` bits of the parties' flat arrays."""
-    for_leaves, *for_levels = gates.supply.take(
+    for_leaves, *for_levels = gates.take(
         (half(values.size) * digit_count(width) * DIGIT_BITS, np.uint32),
         *((pairs * values.size, np.uint8) for pairs in tree_levels(width)),
     )

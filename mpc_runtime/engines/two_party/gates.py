@@ -24,7 +24,12 @@ def half(count: int) -> int:
 class Gates:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
-        self.supply = Supply(peer)
+        self._supply: Supply | None = None
+
+    def take(self, *orders: tuple[int, DTypeLike]) -> list[Transfers]:
+        """The supply's next OTs. A request that needs none pays for no set-up."""
+        self._supply = self._supply or Supply(self.peer)
+        return self._supply.take(*orders)
 
     def halves(self, values: Words) -> tuple[Words, Words]:
         """The elements of the last axis for which this party sends, and those for which it receives."""
@@ -80,7 +85,7 @@ class Gates:
     def cross_terms(self, a: Words, b: Words) -> Words:
         """Gilboa's product: shares of a0 b1 + a1 b0, from an OT for each bit of a."""
         places = np.arange(8 * a.itemsize, dtype=a.dtype)[:, None]
-        (ots,) = self.supply.take((places.size * a.size, a.dtype))
+        (ots,) = self.take((places.size * a.size, a.dtype))
         bits = (a >> places).astype(np.uint8).reshape(-1) & 1
         sent, received = self.cross(bits, np.tile(b, places.size), range(places.size, 0, -1), ots)
         return ((sent + received).reshape(places.size, -1) << places).sum(axis=0, dtype=a.dtype)

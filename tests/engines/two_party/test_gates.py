@@ -50,7 +50,7 @@ def test_products_of_bits_and_words(both, width):
 
     def party(peer):
         gates = Gates(peer)
-        for_select, for_and = gates.supply.take((101, holder(width)), (half(101), holder(width)))
+        for_select, for_and = gates.take((101, holder(width)), (half(101), holder(width)))
         own = bits[peer.me]
         return gates.select(own, values[peer.me], for_select), gates.private_and(own, width, for_and)
 

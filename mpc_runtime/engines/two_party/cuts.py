@@ -1,0 +1,58 @@
+"""From shares modulo 2^width back to shares of whole words, with the sign on the way."""
+
+import numpy as np
+
+from mpc_runtime.engines.two_party.carry import GENERATES, carry
+from mpc_runtime.engines.two_party.gates import Bits, Gates, half
+from mpc_runtime.engines.two_party.packing import holder
+from mpc_runtime.ring.words import Words
+
+
+def _bit(numbers: Words, place: int) -> Bits:
+    return (numbers >> place).astype(np.uint8) & 1
+
+
+def widen_small(gates: Gates, numbers: Words, width: int) -> Words:
+    """Right for numbers in [-2^(width-2), 2^(width-2)), with no comparison.
+
+    Moved up by that much they have no top bit, so their shares wrapped just if either share has one.
+    """
+    spare = 8 * numbers.itemsize - width
+    if not spare:
+        return numbers
+    offset = 0 if gates.peer.me else 1 << width - 2
+    moved = (numbers + offset) & (1 << width) - 1
+    tops = _bit(moved, width - 1)
+    wraps = tops - gates.private_and(tops, spare, *gates.take((half(tops.size), holder(spare))))
+    return moved - offset - (wraps.astype(numbers.dtype) << width)
+
+
+def _signs(gates: Gates, numbers: Words, width: int) -> tuple[Bits, Bits]:
+    """The carry into the top bit, and 1 where the top bit is 0."""
+    carries = carry(gates, numbers, width - 1) & GENERATES
+    return carries, carries ^ _bit(numbers, width - 1) ^ gates.peer.me
+
+
+def non_negative(gates: Gates, numbers: Words, width: int) -> Words:
+    _, signs = _signs(gates, numbers, width)
+    (ots,) = gates.take((half(signs.size), numbers.dtype))
+    return gates.to_words(signs, 8 * numbers.itemsize - 1, numbers.dtype, ots)
+
+
+def bit_width(ring_bits: int, width: int, whole_sign: bool) -> int:
+    """The width at which `rectify` turns the carry and the sign into words. It shifts most of their bits out."""
+    return ring_bits - 1 if whole_sign else max(ring_bits - width, 1)
+
+
+def rectify(gates: Gates, numbers: Words, width: int, whole_sign: bool) -> tuple[Words, Words, Words]:
+    """The ReLU, the number, and 1 where it is not negative; the last is right only if `whole_sign` asks for it.
+
+    The number is the sum of the shares below their top bits, less 2^(width-1) for the carry and for the sign.
+    """
+    carries, signs = _signs(gates, numbers, width)
+    spare = bit_width(8 * numbers.itemsize, width, whole_sign)
+    for_bits, for_select = gates.take((numbers.size, holder(spare)), (numbers.size, numbers.dtype))
+    words = gates.to_words(np.concatenate([carries, signs]), spare, numbers.dtype, for_bits)
+    carry_words, sign_words = np.split(words, 2)
+    value = (numbers & (1 << width - 1) - 1) - (carry_words + gates.peer.me - sign_words << width - 1)
+    return gates.select(signs, value, for_select), value, sign_words

@@ -1,0 +1,101 @@
+"""The primitives on additive shares between two parties. An operand is simply a share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mpc_runtime.engines.base import Cut, Engine
+from mpc_runtime.engines.guard import Guard
+from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.two_party import cuts
+from mpc_runtime.engines.two_party.gates import Gates
+from mpc_runtime.engines.two_party.lattice.products import Lattice
+from mpc_runtime.engines.two_party.ot.base import derive
+from mpc_runtime.engines.two_party.peer import Peer
+from mpc_runtime.engines.two_party.tariff import PRODUCT_SLICE, SLICE, prefers_transfers
+from mpc_runtime.ring.bilinear import Bilinear
+from mpc_runtime.ring.prg import Prg, fresh_key
+from mpc_runtime.ring.words import Ring, Words, spans
+from mpc_runtime.transport.channel import Channel
+
+
+class TwoPartyEngine(Engine):
+    def __init__(self, party: int, ring: Ring, channel: Channel) -> None:
+        self._peer = Peer(channel, party)
+        self._gates, self._lattice = Gates(self._peer), Lattice(channel, party)
+        own = np.frombuffer(fresh_key(), np.uint8)
+        common = (own ^ self._peer.exchange(own)[0]).tobytes()
+        # Both parties know these streams. They hide nothing from each other, only the shares' history from a client.
+        self._refresh = Prg(derive(b"refresh", common))
+        super().__init__(ring, party == 0, Guard(ring, Prg(derive(b"guard", common))))
+
+    def operands(self, *values: Share) -> list[Words]:
+        return [value.words for value in values]
+
+    def product(self, bilinear: Bilinear, a: Words, b: Words) -> Share:
+        return Share(self.doubled(self._multiply(bilinear, a, b)).words, spread=True)
+
+    def doubled(self, operand: Words) -> Share:
+        return Share(np.asarray(np.left_shift(operand, 1)))
+
+    def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
+        return Share(self._multiply(bilinear, a.words, b.words), spread=True)
+
+    def truncate(self, x: Share, cut: Cut) -> Share:
+        watch, value = self.guard.watch(x.size, cut), np.empty(x.size, self.ring.dtype)
+        for span, z, numbers in self._cut(x, cut):
+            value[span] = cuts.widen_small(self._gates, numbers, cut.width)
+            watch(span, z - (value[span] << cut.shift))
+        return Share(value.reshape(x.shape))
+
+    def relu(self, x: Share, cut: Cut) -> Share:
+        return self._rectify(x, cut, 1)[0]
+
+    def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
+        relu, value, sign = self._rectify(x, cut, 3)
+        return relu, value, sign
+
+    def non_negative(self, x: Share, cut: Cut) -> Share:
+        signs = np.empty(x.size, self.ring.dtype)
+        for span, _, numbers in self._cut(x, cut):
+            signs[span] = cuts.non_negative(self._gates, numbers, cut.width)
+        return Share(signs.reshape(x.shape))
+
+    def release(self, x: Share) -> Words:
+        return self._refreshed(x.words)
+
+    def _refreshed(self, words: Words) -> Words:
+        pad = self._refresh.draw(words.shape, words.dtype)
+        return (np.add if self.leads else np.subtract)(words, pad, out=pad)
+
+    def _cut(self, x: Share, cut: Cut) -> Iterator[tuple[slice, Words, Words]]:
+        """For each slice: its span, this party's share, and that share without its low bits.
+
+        One party rounds up and the other down, and the refresh makes the cut between them uniform.
+        """
+        words, centre = x.words.reshape(-1), (1 << cut.shift) - 1 if self.leads else 0
+        for span in spans(x.size, SLICE):
+            z = self._refreshed(words[span])
+            yield span, z, (z + centre) >> cut.shift
+
+    def _rectify(self, x: Share, cut: Cut, wanted: int) -> list[Share]:
+        watch, results = self.guard.watch(x.size, cut), [np.empty(x.size, self.ring.dtype) for _ in range(wanted)]
+        for span, z, numbers in self._cut(x, cut):
+            parts = cuts.rectify(self._gates, numbers, cut.width, whole_sign=wanted > 1)
+            watch(span, z - (parts[1] << cut.shift))
+            for result, part in zip(results, parts, strict=False):
+                result[span] = part
+        return [Share(result.reshape(x.shape)) for result in results]
+
+    def _multiply(self, bilinear: Bilinear, a: Words, b: Words) -> Words:
+        product = bilinear(a, b)
+        if not (a.size and b.size):
+            return product
+        if prefers_transfers(self.ring, bilinear, a.shape, b.shape):
+            left, right = (np.broadcast_to(words, product.shape).reshape(-1) for words in (a, b))
+            flat = product.reshape(-1)
+            for span in spans(flat.size, PRODUCT_SLICE):
+                flat[span] += self._gates.cross_terms(left[span], right[span])
+            return flat.reshape(product.shape)
+        product += self._lattice.cross_terms(bilinear, a, b)
+        return product

@@ -1,0 +1,104 @@
+"""What each primitive sends, to the byte. That depends on the OTs in stock, so a tariff follows one request."""
+
+import math
+from collections.abc import Callable
+
+from mpc_runtime.engines.base import Cut
+from mpc_runtime.engines.protocol import Tariff, Traffic
+from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.two_party.carry import DIGIT_BITS, TABLE_BITS, digit_count, tree_levels
+from mpc_runtime.engines.two_party.cuts import bit_width
+from mpc_runtime.engines.two_party.gates import half
+from mpc_runtime.engines.two_party.lattice import cost as lattice
+from mpc_runtime.engines.two_party.ot.stock import SETUP_BYTES, SETUP_ROUNDS, Stock
+from mpc_runtime.engines.two_party.packing import packed_words
+from mpc_runtime.ring.bilinear import Bilinear, Elementwise
+from mpc_runtime.ring.prg import KEY_BYTES
+from mpc_runtime.ring.words import Ring, Shape, spans
+
+# Elements that go through their rounds together, which bounds a party's memory.
+SLICE = 1 << 18
+PRODUCT_SLICE = 1 << 13
+
+
+def _exchange(count: int, *widths: int) -> Traffic:
+    """One round in which each party sends `count` fields of each width."""
+    return Traffic(sum(16 * packed_words(count, width) for width in widths), 1)
+
+
+def _gilboa(ring: Ring, count: int) -> Traffic:
+    return _exchange(count, *range(ring.bits, 0, -1)) + Traffic(_exchange(count * ring.bits, 1).bytes_sent)
+
+
+def prefers_transfers(ring: Ring, bilinear: Bilinear, a: Shape, b: Shape) -> bool:
+    """Whether a product is cheaper by OT than by ciphertexts, which have a large least size."""
+    if not isinstance(bilinear, Elementwise):
+        return False
+    count = math.prod(bilinear.shape(a, b))
+    return _gilboa(ring, count).bytes_sent <= 2 * (
+        lattice.cost(bilinear, a, b, ring.bits).bytes_sent + lattice.KEY_BYTES
+    )
+
+
+class TwoPartyTariff(Tariff):
+    def start(self) -> Traffic:
+        self._stock = Stock()
+        self._transfer_setup = Traffic(2 * SETUP_BYTES, SETUP_ROUNDS)
+        self._lattice_setup = Traffic(2 * lattice.KEY_BYTES)
+        return Traffic(2 * KEY_BYTES, 1)
+
+    def operands(self, *values: Share) -> Traffic:
+        return Traffic()
+
+    def product(self, bilinear: Bilinear, a: Shape, b: Shape) -> Traffic:
+        ring = self.ring
+        if 0 in (*a, *b):
+            return Traffic()
+        if prefers_transfers(ring, bilinear, a, b):
+            size = math.prod(bilinear.shape(a, b))
+            return self._sliced(size, lambda count: self._take(count * ring.bits) + _gilboa(ring, count), PRODUCT_SLICE)
+        term = lattice.cost(bilinear, a, b, ring.bits)
+        setup, self._lattice_setup = self._lattice_setup, Traffic()
+        return setup + Traffic(2 * term.bytes_sent, 2 * term.waves)
+
+    def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
+        return self.product(bilinear, a.shape, b.shape)
+
+    def truncate(self, x: Share, cut: Cut) -> Traffic:
+        spare = self.ring.bits - cut.width
+        return self._sliced(x.size, lambda count: self._private_and(count, spare) if spare else Traffic())
+
+    def relu(self, x: Share, cut: Cut) -> Traffic:
+        return self._sliced(x.size, lambda count: self._rectify(count, cut.width, whole_sign=False))
+
+    def split_sign(self, x: Share, cut: Cut) -> Traffic:
+        return self._sliced(x.size, lambda count: self._rectify(count, cut.width, whole_sign=True))
+
+    def non_negative(self, x: Share, cut: Cut) -> Traffic:
+        bits = self.ring.bits - 1
+        return self._sliced(x.size, lambda count: self._carry(count, cut.width - 1) + self._private_and(count, bits))
+
+    def release(self, x: Share) -> Traffic:
+        return Traffic()
+
+    def _sliced(self, size: int, traffic: Callable[[int], Traffic], step: int = SLICE) -> Traffic:
+        return sum((traffic(span.stop - span.start) for span in spans(size, step)), Traffic())
+
+    def _take(self, count: int) -> Traffic:
+        setup, self._transfer_setup = self._transfer_setup, Traffic()
+        delivery = self._stock.take(count)
+        return setup + Traffic(2 * delivery.bytes_sent, delivery.rounds)
+
+    def _private_and(self, count: int, width: int) -> Traffic:
+        return self._take(half(count)) + _exchange(half(count), 1, width)
+
+    def _carry(self, count: int, width: int) -> Traffic:
+        digits, levels = half(count) * digit_count(width), tree_levels(width)
+        traffic = self._take(digits * DIGIT_BITS + count * sum(levels))
+        traffic += _exchange(digits, DIGIT_BITS) + _exchange(digits, TABLE_BITS)
+        return sum((_exchange(count * pairs, 3) for pairs in levels), traffic)
+
+    def _rectify(self, count: int, width: int, whole_sign: bool) -> Traffic:
+        traffic = self._carry(count, width - 1) + self._take(2 * count)
+        traffic += _exchange(count, 1, bit_width(self.ring.bits, width, whole_sign))
+        return traffic + _exchange(count, 1, self.ring.bits)
