@@ -178,7 +178,7 @@ def test_several_threads_give_the_same_product():
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_bound_on_the_weights_saves_traffic(side):
-    data, weights = words((4096, 64)), (words((64, 64)).view(np.int64) >> 39).view(np.uint64)
+    data, weights = words((256, 256)), (words((256, 256)).view(np.int64) >> 41).view(np.uint64)
     a, b = (data, weights) if side == "right" else (weights, data.T)
     bounded = check(MatrixProduct(), a, b, Bound(side, 2**31))
     assert bounded.bytes_sent < 0.95 * cost(MatrixProduct(), a.shape, b.shape, 64).bytes_sent
