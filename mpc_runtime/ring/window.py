@@ -1,7 +1,7 @@
 """The geometry of a sliding window, for convolutions and pools with any number of spatial axes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.ring.words import Shape
@@ -40,3 +40,12 @@ class Window:
                 f"{self.strides} gives the output size {sizes}; use a larger input or more padding"
             )
         return sizes
+
+    def rounded_up(self, spatial: Sequence[int]) -> "Window":
+        """Ceil mode, as more padding: a last window may hang over the end, if it starts before the padding there."""
+        pads = []
+        axes = zip(spatial, self.padded(spatial), self.extents, self.strides, self.pads, strict=True)
+        for size, padded, extent, stride, (before, after) in axes:
+            start = min(-(-(padded - extent) // stride), (before + size - 1) // stride) * stride
+            pads.append((before, after if start < 0 else max(0, start + extent - before - size)))
+        return replace(self, pads=tuple(pads))

@@ -1,0 +1,28 @@
+"""Compiling a protocol's kernels, or loading them from disk, before the first request needs them."""
+
+import numpy as np
+
+from mpc_runtime.engines.base import Cut
+from mpc_runtime.engines.protocol import Protocol
+from mpc_runtime.engines.threads import run_parties
+from mpc_runtime.ring.bilinear import MatrixProduct
+from mpc_runtime.ring.subsets import SUBSETS
+from mpc_runtime.ring.words import Ring
+from mpc_runtime.transport.channel import Channel
+
+
+def compile_kernels(protocol: Protocol, ring: Ring) -> None:
+    """Run each primitive on zeros, with every mix of half and whole words."""
+    half = ring.bits // 2
+    cuts = [Cut(1, half, 1), Cut(1, half + 1), Cut(half + 1, 4)]
+
+    def work(party: int, channel: Channel) -> None:
+        engine = protocol.engine(party, ring, channel)
+        x = engine.constant(np.zeros((1, SUBSETS), ring.dtype))
+        (operand,) = engine.operands(x)
+        engine.product(MatrixProduct(), operand, operand.T)
+        for cut in cuts:
+            engine.relu(x, cut)
+            engine.truncate(x, cut)
+
+    run_parties(protocol.parties, work)

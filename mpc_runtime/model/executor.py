@@ -1,0 +1,110 @@
+"""Running a plan on one party's shares. Sizes are found as it runs, so they may change from request to request."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mpc_runtime.engines.base import Engine
+from mpc_runtime.engines.protocol import Arrays
+from mpc_runtime.engines.share import Share
+from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
+from mpc_runtime.model.operators import find_operator
+from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight
+from mpc_runtime.model.sharing import FRACTIONS, PASSED
+from mpc_runtime.ring.words import Shape
+from mpc_runtime.tensor.fixed import Context, Operand, Origin
+from mpc_runtime.tensor.formats import BIT, Bounds
+from mpc_runtime.tensor.output import release
+from mpc_runtime.tensor.secret import Secret, Value
+
+# Called after each node with its position, and the values that are then alive.
+Observer = Callable[[int, Mapping[int, Value]], None]
+
+
+def execute(
+    plan: Plan, engine: Engine, request: Request, weights: Arrays, inputs: Arrays, observer: Observer | None = None
+) -> Arrays:
+    """This party's answer to the client. A share that is missing from `weights` or `inputs` is blank."""
+    context = Context(engine, plan.format, plan.integer_format, plan.weight_fraction, _independent_rows(plan, request))
+    values: dict[int, Value] = {constant.value: constant.array for constant in plan.constants}
+    values |= {w.value: _weight(context, w, _share(engine, weights, w.name, w.shape)) for w in plan.weights}
+    for port in plan.inputs:
+        values[port.value] = _input(context, port, _share(engine, inputs, port.name, request.shapes[port.name]))
+    last_use = {value: index for index, node in enumerate(plan.nodes) for value in (*node.outputs, *node.inputs)}
+    last_use |= {port.value: -1 for port in plan.outputs}
+    for index, node in enumerate(plan.nodes):
+        context.format = node.format or plan.format
+        values |= _run_node(index, node, [None if value is None else values[value] for value in node.inputs])
+        if observer:
+            observer(index, values)
+        for value in {*node.inputs, *node.outputs}:
+            if value is not None and last_use[value] == index:
+                del values[value]
+    outputs = (values[port.value] for port in plan.outputs)
+    results = [x if isinstance(x, Secret) else Secret.from_public(context, x) for x in outputs]
+    shares, passed = release(context, results)
+    if passed is None:
+        return {}
+    answer = {str(index): share for index, share in enumerate(shares) if share is not None}
+    if len(passed) < context.rows:
+        passed = passed.repeat(context.rows)
+    return answer | {PASSED: passed, FRACTIONS: np.array([x.fraction for x in results], np.int64)}
+
+
+def _independent_rows(plan: Plan, request: Request) -> int:
+    """The common first axis of the inputs. A lone vector of fixed length is one row."""
+    shapes = request.shapes.values()
+    common = all(shape[:1] == (request.rows,) for shape in shapes)
+    return request.rows if common and (plan.batched or any(len(shape) > 1 for shape in shapes)) else 1
+
+
+def _share(engine: Engine, arrays: Arrays, name: str, shape: Shape) -> Share:
+    return Share(arrays[name]) if name in arrays else engine.zeros(shape)
+
+
+def _weight(context: Context, weight: Weight, share: Share) -> Secret:
+    fraction, bounds = weight.format.fraction, BIT if weight.kind == "bit" else Bounds.of_width(weight.format.width)
+    if weight.gain:
+        return Secret.from_weight(context, Operand(share.words, fraction, bounds, weight.gain, weight.terms))
+    return Secret(context, share, fraction, bounds, integer=weight.kind != "real")
+
+
+def _input(context: Context, port: Port, share: Share) -> Secret:
+    """The parties do not take the client's word for a range: the first cut checks it."""
+    assert port.format is not None
+    if port.dtype == "bool":  # whatever the words are, this makes bits of them
+        return Secret(context, share, 0, BIT, Origin.OWN_ROW, integer=True) >= 1
+    anything = Bounds.of_width(context.engine.ring.bits)
+    return Secret(context, share, port.format.fraction, anything, Origin.OWN_ROW, port.integer).but(format=port.format)
+
+
+def _run_node(index: int, node: Node, arguments: list[Value | None]) -> dict[int, Value]:
+    operator = find_operator(node.operator, node.version)
+    if operator is None:
+        raise ModelError(f"this release has no operator {node.operator!r}; upgrade the parties")
+    try:
+        results: Any = operator.run(*arguments, **node.attributes)
+    except PartyError:
+        raise
+    except MpcError as error:
+        raise type(error)(f"node {index} ({node.operator}): {error}") from None
+    except (ValueError, IndexError, TypeError, ZeroDivisionError, OverflowError) as error:
+        # NumPy and Python complain of shapes and attributes, which are public. Nothing fails on a share's value.
+        shapes = ", ".join(str(x.shape) for x in arguments if x is not None)
+        raise ShapeError(f"node {index} ({node.operator}) cannot take inputs of shapes {shapes}: {error}") from None
+    results = results if isinstance(results, tuple | list) else [results]
+    values = {value: _stored(x) for value, x in zip(node.outputs, results, strict=False) if value is not None}
+    if len(values) < sum(value is not None for value in node.outputs):
+        raise ModelError(f"node {index} ({node.operator}) has more outputs than the operator gives")
+    if any(x.size > MAX_ELEMENTS for x in values.values()):
+        raise ShapeError(f"node {index} ({node.operator}) gives over {MAX_ELEMENTS} elements; send smaller batches")
+    return values
+
+
+def _stored(x: Any) -> Value:
+    if not isinstance(x, Secret):
+        return np.asarray(x)
+    if x.operand and x.operand.gain:  # the owner checked its sums along other axes
+        return x.derive(x.share, x.bounds)
+    return x

@@ -1,0 +1,50 @@
+"""A model as its owner edits it: named values, and constants in the clear. Importers build it; passes rewrite it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpc_runtime.model.plan import Port
+from mpc_runtime.ring.words import Words
+
+
+@dataclass
+class Step:
+    operator: str
+    version: int
+    inputs: list[str]  # "" stands for one that is left out
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    label: str = ""  # for the owner's error messages
+
+
+@dataclass
+class Graph:
+    inputs: list[Port]  # each is the value of its own name; `value` and `format` are filled in later
+    outputs: list[Port]
+    steps: list[Step] = field(default_factory=list)
+    constants: dict[str, Words] = field(default_factory=dict)
+    ranks: dict[str, int] = field(default_factory=dict)  # of the values whose rank is known
+    _made: int = 0
+
+    def new_name(self) -> str:
+        self._made += 1
+        return f"\0{self._made}"
+
+    def constant(self, value: ArrayLike) -> str:
+        name = self.new_name()
+        self.constants[name] = np.asarray(value)
+        return name
+
+    def then(self, like: Step, operator: str, inputs: Sequence[str], output: str = "", **attributes: Any) -> str:
+        """Append a step that does part of the work of `like`, and return its output."""
+        output = output or self.new_name()
+        self.steps.append(Step(operator, like.version, list(inputs), [output], attributes, like.label))
+        return output
+
+    def readers(self) -> Counter[str]:
+        return Counter([*(name for step in self.steps for name in step.inputs), *(port.name for port in self.outputs)])

@@ -1,0 +1,51 @@
+"""The owner's way from an ONNX file to a model that is ready to be shared."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpc_runtime.engines.protocols import PROTOCOLS
+from mpc_runtime.errors import ModelError, ShapeError
+from mpc_runtime.model import onnx_file
+from mpc_runtime.model.onnx_file import Source, read_model
+from mpc_runtime.model.onnx_graph import import_graph
+from mpc_runtime.model.options import Options
+from mpc_runtime.model.passes import optimise
+from mpc_runtime.model.plan import Port
+from mpc_runtime.model.planning import make_model
+from mpc_runtime.model.report import smallest_request
+from mpc_runtime.model.runner import estimate
+from mpc_runtime.model.sharing import Model
+from mpc_runtime.ring.words import Words
+
+__all__ = ["Model", "float_outputs", "input_ports", "load_model"]
+
+
+def load_model(source: Source, options: Options) -> Model:
+    graph = import_graph(read_model(source))
+    try:
+        optimise(graph)
+    except ValueError as error:
+        raise ModelError(f"the model's weights do not fit together ({error}); export it again") from None
+    model = make_model(graph, options)
+    if all(not port.any_rank and all(isinstance(size, int) for size in port.shape) for port in model.plan.inputs):
+        try:
+            estimate(model.plan, PROTOCOLS["3pc"], smallest_request(model.plan))
+        except ShapeError as error:
+            raise ModelError(f"the model does not fit its own inputs: {error}") from None
+    return model
+
+
+def input_ports(source: Source) -> tuple[Port, ...]:
+    return tuple(onnx_file.input_ports(read_model(source)))
+
+
+def float_outputs(source: Source, inputs: Mapping[str, ArrayLike]) -> dict[str, Words]:
+    """The model's answer in the clear and in floating point, from ONNX's reference implementation."""
+    from onnx.reference import ReferenceEvaluator
+
+    model = read_model(source)
+    feeds = {port.name: np.asarray(inputs[port.name], port.dtype) for port in onnx_file.input_ports(model)}
+    results = ReferenceEvaluator(model).run(None, feeds)
+    return {value.name: np.asarray(result) for value, result in zip(model.graph.output, results, strict=True)}

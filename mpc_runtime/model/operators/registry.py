@@ -1,0 +1,74 @@
+"""How an operator declares itself."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mpc_runtime.errors import ModelError, UnsupportedModelError
+from mpc_runtime.model.graph import Graph, Step
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+SummedAxes = Callable[[int], tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`run` takes a node's inputs in order, as secrets or public arrays, and its attributes by name.
+
+    A lowering is different: the owner calls it once, with the graph and the step, and it appends other steps instead.
+    That is where learned attributes become secret constants.
+    """
+
+    run: Callable[..., Any]
+    since: int = 1  # the first opset with this meaning
+    structure: Collection[int] = ()  # the inputs that must be public
+    # The inputs that are multiplied with a secret. For a weight of a given rank, the axes that one result sums over:
+    # the owner bounds those sums, so `run` must multiply it in just that way.
+    factors: Mapping[int, SummedAxes] = field(default_factory=dict)
+    outputs: int | None = 1  # the most that it gives
+    choices: Mapping[str, Collection[Any]] = field(default_factory=dict)  # attributes with only some values supported
+    shape_only: bool = False  # the result is public, whatever the inputs
+    lowering: bool = False
+    internal: bool = False  # lowerings may name it, and models may not
+
+    def add_to(self, graph: Graph, step: Step) -> None:
+        """Raises an UnsupportedModelError of a few words."""
+        signature = inspect.signature(self.run)
+        if unknown := [name for name in step.attributes if name not in signature.parameters]:
+            raise UnsupportedModelError(f"attribute {', '.join(unknown)}")
+        for name, supported in self.choices.items():
+            if name in step.attributes and step.attributes[name] not in supported:
+                raise UnsupportedModelError(f"{name} = {step.attributes[name]}")
+        if self.outputs is not None and len(step.outputs) > self.outputs:
+            raise UnsupportedModelError(f"output {self.outputs + 1}")
+        try:
+            signature.bind(*[None] * (2 * self.lowering), *step.inputs, **step.attributes)
+            if self.lowering:
+                self.run(graph, step, *step.inputs, **step.attributes)
+            else:
+                graph.steps.append(step)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"{step.label} is not valid ({error}); export the model again") from None
+
+
+OPERATORS: dict[str, list[Operator]] = defaultdict(list)
+
+
+def operator(*names: str, **traits: Any) -> Callable[[Handler], Handler]:
+    def register(run: Handler) -> Handler:
+        for name in names:
+            OPERATORS[name].append(Operator(run, **traits))
+        return run
+
+    return register
+
+
+def find_operator(name: str, version: int) -> Operator | None:
+    fitting = (each for each in OPERATORS.get(name, ()) if each.since <= version)
+    return max(fitting, key=lambda each: each.since, default=None)
+
+
+def elementwise(rank: int) -> tuple[int, ...]:
+    return ()

@@ -1,0 +1,177 @@
+"""The public plan: all that the parties know of a model. Values are numbered, and no weight's content is in it."""
+
+import hashlib
+import math
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from mpc_runtime.errors import InputError, ModelError
+from mpc_runtime.ring.words import Words
+from mpc_runtime.tensor.formats import Format
+
+PLAN_VERSION = 1
+MAX_PLAN_BYTES = 64 << 20
+MAX_NODES = 200_000
+MAX_RANK = 16
+MAX_ELEMENTS = 1 << 29  # in one tensor
+
+Size = Annotated[int, Meta(ge=0, le=MAX_ELEMENTS)]
+Sizes = Annotated[tuple[Size, ...], Meta(max_length=MAX_RANK)]
+ElementType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"
+]
+
+
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    def to_bytes(self) -> bytes:
+        return msgspec.json.encode(self, order="deterministic")
+
+
+class Port(Record, frozen=True):
+    """An input or an output. A size that is text is dynamic; inputs must agree on the sizes that have a name."""
+
+    name: str
+    value: int
+    dtype: ElementType
+    shape: tuple[int | str, ...]
+    format: Format | None = None  # of an input's shares
+    any_rank: bool = False  # the model declares no shape
+
+    @property
+    def integer(self) -> bool:
+        return np.dtype(self.dtype).kind != "f"
+
+
+class Weight(Record, frozen=True):
+    """A secret constant that fits `format`. One with a `gain` is stored ready to be multiplied."""
+
+    value: int
+    shape: Sizes
+    format: Format
+    kind: Literal["real", "integer", "bit"] = "real"
+    gain: int = 0  # in units of the last place: the most that the magnitudes of `terms` factors sum to
+    terms: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"w{self.value}"
+
+
+class Constant(Record, frozen=True):
+    """A constant that an operator needs as structure: a shape, an axis, a bound."""
+
+    value: int
+    dtype: ElementType
+    shape: Sizes
+    data: bytes
+
+    @property
+    def array(self) -> Words:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+class Node(Record, frozen=True):
+    operator: str
+    version: int
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int | None, ...]
+    attributes: dict[str, Any] = {}
+    format: Format | None = None  # of its real results, if not the plan's
+
+
+class Plan(Record, frozen=True):
+    version: int
+    ring: Literal[32, 64]
+    format: Format
+    integer_format: Format
+    weight_fraction: Annotated[int, Meta(ge=0, lt=64)]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    weights: tuple[Weight, ...]
+    constants: tuple[Constant, ...]
+    nodes: Annotated[tuple[Node, ...], Meta(max_length=MAX_NODES)]
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        if len(data) > MAX_PLAN_BYTES:
+            raise ModelError(f"the plan takes {len(data)} bytes, and the limit is {MAX_PLAN_BYTES}")
+        try:
+            plan = msgspec.json.decode(data, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise ModelError(f"the plan is corrupt ({error}); share the model again") from None
+        if plan.version != PLAN_VERSION:
+            raise ModelError(f"the plan has version {plan.version}, and this release reads {PLAN_VERSION}; upgrade it")
+        if not plan._is_sound():
+            raise ModelError("the plan is corrupt (its parts do not fit together); share the model again")
+        return plan
+
+    def _is_sound(self) -> bool:
+        parts: list[Port | Weight | Node | Plan] = [self, *self.inputs, *self.weights, *self.nodes]
+        formats = [self.integer_format, *(part.format for part in parts if part.format)]
+        known = {None, *(part.value for group in (self.inputs, self.weights, self.constants) for part in group)}
+        for node in self.nodes:
+            if not known.issuperset(node.inputs):
+                return False
+            known.update(node.outputs)
+        return (
+            known.issuperset(port.value for port in self.outputs)
+            and all(port.format for port in self.inputs)
+            and all(2 <= each.width <= self.ring and abs(each.fraction) <= 2 * self.ring for each in formats)
+            and all(math.prod(weight.shape) <= MAX_ELEMENTS for weight in self.weights)
+            and all(len(c.data) == math.prod(c.shape) * np.dtype(c.dtype).itemsize for c in self.constants)
+        )
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    @property
+    def batched(self) -> bool:
+        """Whether the first axis of every input is dynamic."""
+        return bool(self.inputs) and all(port.shape and isinstance(port.shape[0], str) for port in self.inputs)
+
+
+class Request(Record, frozen=True):
+    """All that the parties know of a request's inputs."""
+
+    shapes: dict[str, Sizes]
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        try:
+            return msgspec.json.decode(data, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"the request is corrupt ({error}); share the input again") from None
+
+    @property
+    def rows(self) -> int:
+        """The longest first axis among the inputs."""
+        return max([1, *(shape[0] for shape in self.shapes.values() if shape)])
+
+    def check(self, plan: Plan) -> None:
+        names = [port.name for port in plan.inputs]
+        if set(self.shapes) != set(names):
+            raise InputError(f"the model takes the inputs {names}, but it was given {list(self.shapes)}")
+        named: dict[str, int] = {}
+        for port in plan.inputs:
+            shape = self.shapes[port.name]
+            if math.prod(shape) > MAX_ELEMENTS or len(shape) > MAX_RANK:
+                raise InputError(
+                    f"input {port.name!r} has the shape {shape}, past the limit of {MAX_ELEMENTS} elements and "
+                    f"{MAX_RANK} axes; send it in batches"
+                )
+            wanted = tuple(
+                size if isinstance(size, int) else named.setdefault(size, given) if size != UNNAMED else given
+                for size, given in zip(port.shape, shape, strict=False)
+            )
+            if not port.any_rank and (shape != wanted or len(shape) != len(port.shape)):
+                sizes = ", ".join(f"{size}={named[size]}" if size in named else str(size) for size in port.shape)
+                raise InputError(
+                    f"input {port.name!r} has the shape {shape}, but the model takes ({sizes}); reshape it"
+                )
+
+
+UNNAMED = "?"

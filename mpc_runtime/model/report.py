@@ -1,0 +1,58 @@
+"""What `check` tells a model's owner: the exact cost, and what fixed point makes of given inputs."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpc_runtime.engines.clear import ClearEngine
+from mpc_runtime.engines.protocol import Protocol
+from mpc_runtime.errors import InputError, RangeError, ShapeError
+from mpc_runtime.model.executor import execute
+from mpc_runtime.model.plan import Plan, Request
+from mpc_runtime.model.runner import Cost, estimate
+from mpc_runtime.model.sharing import Model, combine_outputs, encode_inputs
+from mpc_runtime.ring.words import Ring, Shape, Words
+from mpc_runtime.tensor.secret import Value
+
+
+@dataclass(frozen=True)
+class Report:
+    cost: Cost
+    shapes: dict[str, Shape]
+    operators: dict[str, int]
+    outputs: dict[str, Words] | None = None
+    overflow: str | None = None  # the first node at which a value was found out of range
+
+
+def smallest_request(plan: Plan) -> Request:
+    """Every dynamic size is 1."""
+    return Request({port.name: tuple(1 if isinstance(n, str) else n for n in port.shape) for port in plan.inputs})
+
+
+def check_model(model: Model, protocol: Protocol, inputs: Mapping[str, ArrayLike] | None = None) -> Report:
+    plan = model.plan
+    operators = dict(Counter(node.operator for node in plan.nodes).most_common())
+    if inputs is None:
+        request = smallest_request(plan)
+        try:
+            return Report(estimate(plan, protocol, request), request.shapes, operators)
+        except ShapeError as error:
+            raise InputError(f"the cost depends on the input's size, so pass a sample input ({error})") from None
+    request, encoded = encode_inputs(plan, inputs)
+    cost, engine = estimate(plan, protocol, request), ClearEngine(protocol.tariff(Ring(plan.ring)))
+    overflow = None
+
+    def observe(index: int, _: Mapping[int, Value]) -> None:
+        nonlocal overflow
+        if engine.overflowed and overflow is None:
+            overflow = f"the input of {model.labels[index]}"
+
+    answer = execute(plan, engine, request, model.weights, encoded, observe)
+    try:
+        outputs = combine_outputs(plan, [answer, {name: np.zeros_like(words) for name, words in answer.items()}])
+    except RangeError as error:
+        return Report(cost, request.shapes, operators, error.outputs, overflow or "the model's output")
+    return Report(cost, request.shapes, operators, outputs)

@@ -1,0 +1,116 @@
+"""The coordinator's work: splitting weights and inputs into shares, and combining the shares of outputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, split
+from mpc_runtime.errors import InputError, RangeError
+from mpc_runtime.model.plan import Plan, Port, Request
+from mpc_runtime.ring.words import Ring, Words
+
+# An evaluator's answer holds its share of each output under the output's position, and these two.
+PASSED, FRACTIONS = "passed", "fractions"
+_LISTED_ROWS = 10
+WIDEN = "pass typical inputs with --calibrate (calibrate= in Python), or a larger --range, when sharing the model"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A plan with its encoded weights in the clear. Only the owner has one."""
+
+    plan: Plan
+    weights: Arrays
+    labels: tuple[str, ...]  # what the owner calls each node
+
+
+def split_weights(model: Model, protocol: Protocol) -> list[Arrays]:
+    """What each party stores."""
+    weights = model.plan.weights
+    stored = protocol.split_operands({weight.name: model.weights[weight.name] for weight in weights if weight.gain})
+    for weight in weights:
+        if not weight.gain:
+            for arrays, share in zip(stored, split(model.weights[weight.name]), strict=False):
+                arrays[weight.name] = share
+    return stored
+
+
+def encode_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, Arrays]:
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"pass the inputs as a dictionary with the keys {[port.name for port in plan.inputs]}")
+    arrays = {name: _numbers(name, value) for name, value in inputs.items()}
+    request = Request({name: array.shape for name, array in arrays.items()})
+    request.check(plan)
+    return request, {port.name: _encode(Ring(plan.ring), port, arrays[port.name]) for port in plan.inputs}
+
+
+def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Arrays]]:
+    """The public description, and a share for each evaluator."""
+    request, encoded = encode_inputs(plan, inputs)
+    shares = {name: split(words) for name, words in encoded.items()}
+    return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATORS)]
+
+
+def _numbers(name: str, value: ArrayLike) -> Words:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        raise InputError(f"input {name!r} is not a rectangular array of numbers") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"input {name!r} holds {array.dtype} values; pass real numbers")
+    return array
+
+
+def _first(mask: Words) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape)))
+
+
+def _encode(ring: Ring, port: Port, array: Words) -> Words:
+    assert port.format is not None
+    if not np.isfinite(array).all():
+        where = _first(~np.isfinite(array))
+        raise InputError(f"input {port.name!r} is NaN or infinite at {where}; replace or drop such values")
+    if port.integer and array.dtype.kind == "f" and (array % 1).any():
+        raise InputError(f"input {port.name!r} takes whole numbers, but has a fraction at {_first(array % 1 != 0)}")
+    if port.dtype == "bool" and ((array != 0) & (array != 1)).any():
+        raise InputError(f"input {port.name!r} takes only 0 and 1, or False and True")
+    limit, unit = np.float64(port.format.limit), 2.0**-port.format.fraction
+    outside = np.asarray((array < -limit) | (array >= limit - unit / 2))
+    if outside.any():
+        raise RangeError(
+            f"input {port.name!r} is outside its range of ±{limit:g} at {_first(outside)}; scale it, or {WIDEN}",
+            rows=np.flatnonzero(outside.reshape(len(outside), -1).any(1)).tolist() if outside.ndim else (),
+        )
+    return ring.encode(array, port.format.fraction)
+
+
+def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
+    """The outputs by name, in the model's types."""
+    ring, (first, second) = Ring(plan.ring), shares
+    names = [PASSED, *map(str, range(len(plan.outputs)))]
+    if not (
+        set(first) == set(second) == {*names, FRACTIONS}
+        and all(first[name].shape == second[name].shape for name in names)
+        and all(arrays[name].dtype == ring.dtype for name in names for arrays in shares)
+        and first[FRACTIONS].shape == (len(plan.outputs),)
+        and np.isin(passed := first[PASSED] + second[PASSED], (0, 1)).all()
+    ):
+        raise InputError("these output shares do not belong together; fetch both shares of one request")
+    outputs = {}
+    for index, (port, fraction) in enumerate(zip(plan.outputs, first[FRACTIONS].tolist(), strict=True)):
+        words = np.asarray(np.add(first[str(index)], second[str(index)]))
+        whole = port.integer and not fraction
+        outputs[port.name] = (ring.signed(words) if whole else ring.decode(words, fraction)).astype(port.dtype)
+    if not passed.all():
+        rows = np.flatnonzero(passed == 0).tolist()
+        listed = ", ".join(map(str, rows[:_LISTED_ROWS])) + (" and more" if len(rows) > _LISTED_ROWS else "")
+        where = f" in row{'s' * (len(rows) > 1)} {listed}" if len(passed) > 1 else ""
+        raise RangeError(
+            f"a value inside the model left its range{where}, so there is no answer for it; check how the input "
+            f"is scaled, or {WIDEN}",
+            rows,
+            outputs,
+        )
+    return outputs

@@ -1,0 +1,169 @@
+"""Sums and products. Each first makes room in the word, by settling operands only as far as it must."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.share import concatenate as concatenate_shares
+from mpc_runtime.errors import ShapeError
+from mpc_runtime.ring.bilinear import Bilinear, Elementwise, MatrixProduct, broadcast
+from mpc_runtime.ring.words import Shape, Words
+from mpc_runtime.tensor import settling
+from mpc_runtime.tensor.fixed import Fixed, Operand, Origin, common_origin, public_bounds
+from mpc_runtime.tensor.formats import ZERO, Bounds, Format
+
+T = TypeVar("T", bound=Fixed)
+
+
+def _fits(x: Fixed, fraction: int, bounds: Bounds, integer: bool) -> bool:
+    context = x.context
+    return settling.fits(
+        context.engine.ring.bits, fraction, bounds, context.integer_format if integer else context.format
+    )
+
+
+def _make_room(tensors: Sequence[Fixed], result: Callable[[], tuple[int, Bounds]], integer: bool) -> tuple[int, Bounds]:
+    """Settle tensors, the most swollen first, until the result's fraction and bounds fit."""
+    waiting = sorted(tensors, key=lambda x: (x.owes_truncation or x.fills_word, x.bounds.width - x.fraction))
+    while not _fits(tensors[0], *(outcome := result()), integer):
+        if not waiting:
+            raise settling.unprovable(tensors[0].context.format)
+        waiting.pop().settle()
+    return outcome
+
+
+def _broadcast_origin(x: Fixed, shape: Shape) -> Origin:
+    return x.origin if x.shape == shape else x.origin_in(shape, x.ndim == len(shape))
+
+
+def _shifted(x: Fixed, fraction: int) -> Share:
+    return x.share if x.fraction == fraction else x.share.times(x.context.engine.ring.encode(1, fraction - x.fraction))
+
+
+def as_addend(x: T, values: ArrayLike) -> T:
+    """Public values, as precise as x is."""
+    array, usual = np.asarray(values), x.context.format.fraction
+    if array.dtype.kind != "f":
+        return x.from_public(x.context, array)
+    roomy = public_bounds(array, x.fraction).width <= x.context.engine.ring.bits - 3
+    return x.from_public(x.context, array, x.fraction if roomy and x.fraction >= usual - 1 else usual)
+
+
+def add(a: T, b: T, subtract: bool = False) -> T:
+    shape, integer = broadcast(a.shape, b.shape), a.integer and b.integer
+
+    def result() -> tuple[int, Bounds]:
+        fraction = max(a.fraction, b.fraction)
+        return fraction, (a.bounds << fraction - a.fraction) + (
+            (-b.bounds if subtract else b.bounds) << fraction - b.fraction
+        )
+
+    fraction, bounds = _make_room((a, b), result, integer)
+    first, second = (b, a) if b.fraction > a.fraction and not subtract else (a, b)
+    share = _shifted(first, fraction).plus(second.share, fraction - second.fraction, subtract)
+    origin = common_origin(_broadcast_origin(a, shape), _broadcast_origin(b, shape))
+    return type(a)(a.context, share, fraction, bounds, origin, integer)
+
+
+def concatenate(tensors: Sequence[T], axis: int) -> T:
+    first, integer = tensors[0], all(x.integer for x in tensors)
+    if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in tensors}) > 1:
+        raise ShapeError(f"the shapes {', '.join(str(x.shape) for x in tensors)} cannot be joined on axis {axis}")
+
+    def result() -> tuple[int, Bounds]:
+        fraction = max(x.fraction for x in tensors)
+        aligned = [x.bounds << fraction - x.fraction for x in tensors]
+        return fraction, Bounds(min(bounds.low for bounds in aligned), max(bounds.high for bounds in aligned))
+
+    fraction, bounds = _make_room(tensors, result, integer)
+    share = concatenate_shares([_shifted(x, fraction) for x in tensors], axis)
+    origin = common_origin(*(x.origin_in(share.shape, axis != 0) for x in tensors))
+    return type(first)(first.context, share, fraction, bounds, origin, integer)
+
+
+def add_up(x: T, linear: Callable[[Words], Words], terms: int, first_axis_kept: bool) -> T:
+    """Apply a NumPy function each of whose results is a sum of at most `terms` elements."""
+    _, bounds = _make_room([x], lambda: (x.fraction, x.bounds * terms | ZERO), x.integer)
+    share = x.share.map(linear)
+    return x.derive(share, bounds, origin=x.origin_in(share.shape, first_axis_kept))
+
+
+def scale(x: T, values: ArrayLike) -> T:
+    """Multiply by public values. Whole numbers and powers of two cost no fraction bits."""
+    array = np.asarray(values)
+    shape, integer = broadcast(x.shape, array.shape), x.integer and array.dtype.kind != "f"
+    extra = 0
+    if array.dtype.kind == "f" and array.any():
+        public_bounds(array, 0)
+        # Move the point first, so that a sum of many terms is a mean again by the time that it has to settle.
+        if (exponent := -math.frexp(abs(array).max())[1]) > 0:
+            x, array = _times(x, np.array(1), exponent, False), np.ldexp(array, exponent)
+        bits = range(x.context.weight_fraction)
+        extra = next((bit for bit in bits if not (np.ldexp(array, bit) % 1).any()), len(bits))
+    return _times(x, np.rint(np.ldexp(array, extra)) if extra else array, extra, integer).but(
+        origin=_broadcast_origin(x, shape)
+    )
+
+
+def _times(x: T, whole: Words, extra: int, integer: bool) -> T:
+    factor = public_bounds(whole, 0)
+    fraction, bounds = _make_room([x], lambda: (x.fraction + extra, x.bounds * factor), integer)
+    unit = whole.ndim == 0 and whole == 1
+    share = x.share if unit else x.share.times(x.context.engine.ring.encode(whole, 0))
+    return type(x)(x.context, share, fraction, bounds, x.origin, integer)
+
+
+def product(bilinear: Bilinear, a: T, b: T) -> T:
+    """Any bilinear map of two secrets. Where their ranges allow the word to wrap, it narrows and checks them."""
+    shape, terms = bilinear.shape(a.shape, b.shape), bilinear.terms(a.shape, b.shape)
+    engine, integer = a.context.engine, a.integer and b.integer
+    tensors = [a] if a is b else [a, b]
+    free = [x for x in tensors if not (x.operand and x.operand.gain)]
+    # An integer adds no fraction bits, so its exact product owes no truncation.
+    exact = (a.integer or b.integer) and len(free) == len(tensors)
+    targets: dict[int, Format] = {id(x): x.format for x in free if x.owes_truncation and not exact}
+
+    def scale_of(x: T) -> tuple[int, Bounds]:
+        if x not in free:
+            assert x.operand is not None
+            return x.operand.fraction, x.operand.bounds
+        forecast = x.forecast(targets[id(x)]) if id(x) in targets else None
+        return (forecast[0].fraction, forecast[0].bounds) if forecast else (x.fraction, x.bounds)
+
+    def result() -> tuple[int, Bounds]:
+        (left_fraction, left), (right_fraction, right) = scale_of(a), scale_of(b)
+        bounds = left * right * terms
+        for weight, other in ((a.operand, right), (b.operand, left)):
+            if weight and weight.gain and terms <= weight.terms:
+                bounds = min(bounds, Bounds(-weight.gain, weight.gain) * other, key=lambda bounds: bounds.magnitude)
+        return left_fraction + right_fraction + (not exact), bounds * (1 if exact else 2)
+
+    while not _fits(a, *(outcome := result()), integer):
+        widest = max(free, key=lambda x: scale_of(x)[1].width - scale_of(x)[0], default=None)
+        if widest is None or targets.get(id(widest), widest.format).width <= 4:
+            raise settling.unprovable(a.context.format)
+        target = targets.get(id(widest))
+        targets[id(widest)] = Format(target.fraction, target.width - 1) if target else widest.format
+    for x in free:
+        if id(x) in targets:
+            x.settle(targets[id(x)])
+    if exact:
+        share = engine.exact_product(bilinear, a.share, b.share)
+    else:
+        entering = [x for x in tensors if x.operand is None]
+        for x, words in zip(entering, engine.operands(*(x.share for x in entering)), strict=True):
+            x.operand = Operand(words, x.fraction, x.bounds)
+        assert a.operand is not None and b.operand is not None
+        share = engine.product(bilinear, a.operand.words, b.operand.words)
+    return type(a)(a.context, share, *outcome, _product_origin(bilinear, a, b, shape), integer)
+
+
+def _product_origin(bilinear: Bilinear, a: Fixed, b: Fixed, shape: Shape) -> Origin:
+    if isinstance(bilinear, Elementwise):
+        return common_origin(_broadcast_origin(a, shape), _broadcast_origin(b, shape))
+    batched = isinstance(bilinear, MatrixProduct) and b.ndim == len(shape) > 2
+    return common_origin(a.origin_in(shape, a.ndim == len(shape)), b.origin_in(shape, batched))

@@ -1,0 +1,203 @@
+"""A shared fixed-point tensor, with the public facts that decide when it is truncated."""
+
+import copy
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpc_runtime.engines.base import Cut, Engine
+from mpc_runtime.engines.share import Share
+from mpc_runtime.errors import RangeError
+from mpc_runtime.ring.words import Shape, Words
+from mpc_runtime.tensor import settling
+from mpc_runtime.tensor.formats import BIT, Bounds, Format
+
+
+@dataclass
+class Context:
+    """What the tensors of one request have in common."""
+
+    engine: Engine
+    format: Format  # of the real results that are being computed now
+    integer_format: Format
+    weight_fraction: int
+    rows: int = 1  # the inputs' rows, which get a verdict each
+
+
+class Origin(enum.Enum):
+    """Which rows of the inputs a tensor depends on."""
+
+    NONE = enum.auto()
+    OWN_ROW = enum.auto()  # flattened, it is one equal run for each row, in order
+    ANY_ROW = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """A tensor in the form that products take, kept so that the next product need not enter it again."""
+
+    words: Words
+    fraction: int
+    bounds: Bounds
+    gain: int = 0  # of a weight: its owner has checked that the magnitudes of `terms` factors sum to at most this
+    terms: int = 0
+
+
+class Fixed:
+    """The value is share / 2^fraction, and the share's true integer lies within `bounds` unless the guard fails.
+
+    Results keep their extra fraction bits for as long as the word has room, so a product, its bias and its ReLU cost
+    one cut. Settling changes a tensor in place, so that all its readers pay once.
+    """
+
+    __array_ufunc__ = None  # so that `array + tensor` comes here
+
+    def __init__(
+        self,
+        context: Context,
+        held: Share | Operand,
+        fraction: int,
+        bounds: Bounds,
+        origin: Origin = Origin.NONE,
+        integer: bool = False,
+    ) -> None:
+        self.context, self.fraction, self.bounds, self.origin, self.integer = context, fraction, bounds, origin, integer
+        self._share = held if isinstance(held, Share) else None
+        self.operand = held if isinstance(held, Operand) else None
+        self.shape: Shape = held.words.shape
+        self.format = context.integer_format if integer else context.format
+
+    @classmethod
+    def from_weight(cls, context: Context, operand: Operand) -> Self:
+        return cls(context, operand, operand.fraction + 1, operand.bounds * 2)
+
+    @classmethod
+    def from_public(cls, context: Context, values: ArrayLike, fraction: int | None = None) -> Self:
+        array, ring = np.asarray(values), context.engine.ring
+        integer = array.dtype.kind in "biu" and not fraction
+        if fraction is None:
+            fraction = 0 if integer else context.format.fraction
+        bounds = public_bounds(array, fraction)
+        if bounds.width > ring.bits - 3:
+            raise RangeError(f"the constant {abs(array).max():g} is too large for the ring; scale it down")
+        return cls(context, context.engine.constant(ring.encode(array, fraction)), fraction, bounds, integer=integer)
+
+    @property
+    def share(self) -> Share:
+        if self._share is None:
+            assert self.operand is not None
+            self._share = self.context.engine.doubled(self.operand.words)
+        return self._share
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def owes_truncation(self) -> bool:
+        return self.fraction > self.format.fraction
+
+    @property
+    def fills_word(self) -> bool:
+        """As inputs and products do, until the guard has seen them."""
+        return self.bounds.width > self.context.engine.ring.bits - 2
+
+    @property
+    def guard_rows(self) -> int:
+        return self.context.rows if self.origin is Origin.OWN_ROW else 1
+
+    def origin_in(self, shape: Shape, first_axis_kept: bool = True) -> Origin:
+        """This tensor's part in the origin of a result whose first axis is this tensor's, or is not."""
+        if self.origin is not Origin.OWN_ROW:
+            return self.origin
+        aligned = first_axis_kept and shape[:1] == self.shape[:1] and shape and shape[0] % self.context.rows == 0
+        return Origin.OWN_ROW if aligned else Origin.ANY_ROW
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with other `bounds`, which the caller has proved, or another `format`, `origin` or `integer`."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def derive(self, share: Share, bounds: Bounds, fraction: int | None = None, origin: Origin | None = None) -> Self:
+        """A new result of this tensor's kind, in the context's format."""
+        fraction = self.fraction if fraction is None else fraction
+        return type(self)(self.context, share, fraction, bounds, origin or self.origin, self.integer)
+
+    def rearrange(self, move: Callable[[Words], Words], first_axis_kept: bool) -> Self:
+        """Apply a NumPy function that only picks, repeats and reorders elements."""
+        moved = copy.copy(self)
+        if self._share is not None:
+            moved._share = self._share.map(move)
+            moved.shape = moved._share.shape
+        if self.operand is not None:
+            moved.operand = replace(self.operand, words=np.asarray(move(self.operand.words)))
+            moved.shape = moved.operand.words.shape
+        moved.origin = self.origin_in(moved.shape, first_axis_kept)
+        return moved
+
+    def plan_cut(self, target: Format, signed: bool) -> settling.Settlement:
+        return settling.plan(self.context.engine.ring.bits, self.fraction, self.bounds, target, signed)
+
+    def cut(self, plan: settling.Settlement) -> Cut:
+        return Cut(plan.shift, plan.width, self.guard_rows if plan.checked else 0)
+
+    def forecast(self, target: Format, signed: bool = False) -> tuple[settling.Settlement, bool] | None:
+        """What `settle` would do, and whether by a signed cut; None if that gains nothing."""
+        signed = signed or self.integer or self.fraction == target.fraction  # where no bit is owed, none is lost
+        plan = self.plan_cut(target, signed)
+        return (plan, signed) if plan.shift or plan.bounds.magnitude < self.bounds.magnitude else None
+
+    def settle(self, target: Format | None = None, signed: bool = False) -> Self:
+        """Return to the format, in place. The guard fails the row of a value that does not fit it."""
+        if forecast := self.forecast(target or self.format, signed):
+            (plan, signed), engine = forecast, self.context.engine
+            cut = self.cut(plan)
+            self._share = engine.split_sign(self.share, cut)[1] if signed else engine.truncate(self.share, cut)
+            self.fraction, self.bounds, self.operand = plan.fraction, plan.bounds, None
+        return self
+
+    def verify(self) -> Self:
+        """Have the guard vouch that the word has not wrapped, in place and with no rounding."""
+        if self.fills_word:
+            plan = self.plan_cut(Format(self.format.fraction, self.format.width + 1), signed=False)
+            self.context.engine.truncate(self.share, self.cut(plan))
+            self.bounds = (plan.bounds + Bounds(-2, 2)) << plan.shift
+        return self
+
+    def relu(self) -> Self:
+        if self.bounds.low >= 0:
+            return self
+        plan = self.plan_cut(self.format, signed=True)
+        share = self.context.engine.relu(self.share, self.cut(plan))
+        return self.derive(share, Bounds(0, max(0, plan.bounds.high)), plan.fraction).but(format=self.format)
+
+    def non_negative(self) -> Self:
+        """1 where the value is at least zero, else 0. No bit is dropped first, so equal values compare as equal."""
+        cut = Cut(0, self.verify().bounds.width)
+        return type(self)(self.context, self.context.engine.non_negative(self.share, cut), 0, BIT, self.origin, True)
+
+    def forbid(self) -> None:
+        """Fail each row in which this tensor of bits holds a 1. Only the client learns of it."""
+        self.context.engine.guard.flag(self.share, self.guard_rows)
+
+
+def public_bounds(array: Words, fraction: int) -> Bounds:
+    if not array.size:
+        return Bounds(0, 0)
+    if not np.isfinite(array).all():
+        raise RangeError("a constant is infinite or NaN, which fixed point cannot hold; replace it with a number")
+    return Bounds(*(round(end.item() * 2**fraction) for end in (array.min(), array.max())))
+
+
+def common_origin(*origins: Origin) -> Origin:
+    return max(origins, key=lambda origin: origin.value)
