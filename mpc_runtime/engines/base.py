@@ -56,6 +56,16 @@ class Engine(ABC):
     def exact_product(self, bilinear: "Bilinear", a: Share, b: Share) -> Share:
         """The product itself, in the whole ring."""
 
+    def select(self, bits: Share, x: Share) -> Share:
+        """x where `bits` holds 1, and zero where it holds 0. They broadcast. A protocol may know a cheaper way."""
+        from mpc_runtime.ring.bilinear import Elementwise
+
+        return self.exact_product(Elementwise(), bits, x)
+
+    def withhold(self, passed: Share, x: Share) -> Share:
+        """The rows of x where the column `passed` holds 1. Each other row is zeros, or else uniformly random."""
+        return self.select(passed, x)
+
     @abstractmethod
     def truncate(self, x: Share, cut: Cut) -> Share:
         """The cut, if it lies in [-2^(width-2), 2^(width-2)).

@@ -6,7 +6,7 @@ from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
-from mpc_runtime.ring.bilinear import Bilinear
+from mpc_runtime.ring.bilinear import Bilinear, broadcast
 from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.words import Words
 
@@ -43,6 +43,15 @@ class DryEngine(Engine):
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
         result = self.zeros(bilinear.shape(a.shape, b.shape), spread=True)
         return self._charge(self._tariff.exact_product(bilinear, a, b), result)
+
+    def select(self, bits: Share, x: Share) -> Share:
+        return self._charge(self._tariff.select(bits, x), self._selected(bits, x))
+
+    def withhold(self, passed: Share, x: Share) -> Share:
+        return self._charge(self._tariff.withhold(passed, x), self._selected(passed, x))
+
+    def _selected(self, bits: Share, x: Share) -> Share:
+        return self.zeros(broadcast(bits.shape, x.shape), spread=True)
 
     def truncate(self, x: Share, cut: Cut) -> Share:
         return self._charge_cut(self._tariff.truncate(x, cut), x, cut)
@@ -93,6 +102,9 @@ class ClearEngine(DryEngine):
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
         super().exact_product(bilinear, a, b)
         return Share(bilinear(a.words, b.words), spread=True)
+
+    def _selected(self, bits: Share, x: Share) -> Share:
+        return Share(np.asarray(np.multiply(bits.words, x.words)), spread=True)
 
     def truncate(self, x: Share, cut: Cut) -> Share:
         return self._share(self._cut(self._tariff.truncate(x, cut), x, cut, cut.width - 1))

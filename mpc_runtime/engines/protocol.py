@@ -55,6 +55,14 @@ class Tariff(ABC):
     @abstractmethod
     def exact_product(self, bilinear: "Bilinear", a: Share, b: Share) -> Traffic: ...
 
+    def select(self, bits: Share, x: Share) -> Traffic:
+        from mpc_runtime.ring.bilinear import Elementwise
+
+        return self.exact_product(Elementwise(), bits, x)
+
+    def withhold(self, passed: Share, x: Share) -> Traffic:
+        return self.select(passed, x)
+
     @abstractmethod
     def truncate(self, x: Share, cut: Cut) -> Traffic: ...
 

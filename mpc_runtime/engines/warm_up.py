@@ -6,9 +6,10 @@ from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Protocol
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.ring.bilinear import MatrixProduct
-from mpc_runtime.ring.subsets import SUBSETS
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.transport.channel import Channel
+
+_ELEMENTS = 1024  # enough that the guard sums subsets, and that oblivious transfers are made in bulk
 
 
 def compile_kernels(protocol: Protocol, ring: Ring) -> None:
@@ -18,7 +19,7 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
 
     def work(party: int, channel: Channel) -> None:
         engine = protocol.engine(party, ring, channel)
-        x = engine.constant(np.zeros((1, SUBSETS), ring.dtype))
+        x = engine.constant(np.zeros((1, _ELEMENTS), ring.dtype))
         (operand,) = engine.operands(x)
         engine.product(MatrixProduct(), operand, operand.T)
         for cut in cuts:

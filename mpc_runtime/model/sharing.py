@@ -101,6 +101,8 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
     outputs = {}
     for index, (port, fraction) in enumerate(zip(plan.outputs, first[FRACTIONS].tolist(), strict=True)):
         words = np.asarray(np.add(first[str(index)], second[str(index)]))
+        if not passed.all():  # a withheld row may be noise
+            words = (words.reshape(len(passed), words.size // len(passed)) * passed[:, None]).reshape(words.shape)
         whole = port.integer and not fraction
         outputs[port.name] = (ring.signed(words) if whole else ring.decode(words, fraction)).astype(port.dtype)
     if not passed.all():

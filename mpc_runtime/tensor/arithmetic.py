@@ -151,7 +151,9 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
     for x in free:
         if id(x) in targets:
             x.settle(targets[id(x)])
-    if exact:
+    if exact and isinstance(bilinear, Elementwise) and (_is_bit(a) or _is_bit(b)):
+        share = engine.select(a.share, b.share) if _is_bit(a) else engine.select(b.share, a.share)
+    elif exact:
         share = engine.exact_product(bilinear, a.share, b.share)
     else:
         entering = [x for x in tensors if x.operand is None]
@@ -160,6 +162,10 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
         assert a.operand is not None and b.operand is not None
         share = engine.product(bilinear, a.operand.words, b.operand.words)
     return type(a)(a.context, share, *outcome, _product_origin(bilinear, a, b, shape), integer)
+
+
+def _is_bit(x: Fixed) -> bool:
+    return x.bounds.low >= 0 and x.bounds.high <= 1
 
 
 def _product_origin(bilinear: Bilinear, a: Fixed, b: Fixed, shape: Shape) -> Origin:

@@ -1,8 +1,7 @@
-"""Handing results to the client, zeroed wherever the guard failed."""
+"""Handing results to the client, withheld wherever the guard failed."""
 
 from collections.abc import Sequence
 
-from mpc_runtime.ring.bilinear import Elementwise
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.fixed import Context, Fixed, Origin
 
@@ -19,6 +18,6 @@ def release(context: Context, results: Sequence[Fixed]) -> tuple[list[Words | No
         return [engine.release(x.share) for x in results], engine.release(engine.constant(engine.ring.encode([1], 0)))
     shares = []
     for x in results:
-        kept = engine.exact_product(Elementwise(), x.share.reshape(rows, x.size // rows), passed.reshape(rows, 1))
+        kept = engine.withhold(passed.reshape(rows, 1), x.share.reshape(rows, x.size // rows))
         shares.append(engine.release(kept.reshape(*x.shape)))
     return shares, engine.release(passed)

@@ -131,6 +131,20 @@ def test_products_wrap_like_integers(bench, bilinear, left, right, oracle):
     assert np.array_equal(doubled, bench.signed(2 * a))
 
 
+def test_selection_broadcasts(bench):
+    bits, x = np.array([[0], [1], [1]]), numbers(bench.bits, 11)
+    assert np.array_equal(bench.run(lambda e, bits, x: e.select(spread(e, bits), x), bits, x), bits * x)
+
+
+@pytest.mark.parametrize("row_size", [0, 1, 30_001])
+def test_a_withheld_row_is_zeros_or_noise(bench, row_size):
+    passed, x = np.array([[1], [0], [0], [1]]), np.full((4, row_size), 5)
+    got = bench.run(lambda e, passed, x: e.withhold(passed, x), passed, x)
+    assert np.array_equal(got[[0, 3]], x[:2])
+    hidden = bench.words(got[1:3])
+    assert not hidden.any() or (5 not in hidden[:, :9] and np.unique(hidden).size > 0.999 * hidden.size)
+
+
 @pytest.mark.parametrize("count", [0, 1, 63, 65, 70_001])
 def test_any_size(bench, count):
     x, cut = numbers(15, count), Cut(0, 16, rows=1)

@@ -8,15 +8,20 @@ from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.two_party import cuts
-from mpc_runtime.engines.two_party.gates import Gates
+from mpc_runtime.engines.two_party.gates import Bits, Gates
 from mpc_runtime.engines.two_party.lattice.products import Lattice
 from mpc_runtime.engines.two_party.ot.base import derive
+from mpc_runtime.engines.two_party.ot.blocks import Tweaks
 from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.engines.two_party.tariff import PRODUCT_SLICE, SLICE, prefers_transfers
-from mpc_runtime.ring.bilinear import Bilinear
-from mpc_runtime.ring.prg import Prg, fresh_key
+from mpc_runtime.ring.bilinear import Bilinear, broadcast
+from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Words, spans
 from mpc_runtime.transport.channel import Channel
+
+
+def _low_bits(x: Share) -> Bits:
+    return np.asarray(x.words.astype(np.uint8) & 1)
 
 
 class TwoPartyEngine(Engine):
@@ -40,6 +45,23 @@ class TwoPartyEngine(Engine):
 
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
         return Share(self._multiply(bilinear, a.words, b.words), spread=True)
+
+    def select(self, bits: Share, x: Share) -> Share:
+        # The lowest bits of additive shares are shares by XOR.
+        choices, words = (part.reshape(-1) for part in np.broadcast_arrays(_low_bits(bits), x.words))
+        selected = np.empty(words.size, words.dtype)
+        for span in spans(words.size, SLICE):
+            (ots,) = self._gates.take((span.stop - span.start, words.dtype))
+            selected[span] = self._gates.select(choices[span], words[span], ots)
+        return Share(selected.reshape(broadcast(bits.shape, x.shape)), spread=True)
+
+    def withhold(self, passed: Share, x: Share) -> Share:
+        """Add two pads to each row, which cancel where it passed. That sends nothing for each element."""
+        keys = self._gates.keys_if_equal(_low_bits(passed).reshape(-1) ^ self._peer.me)
+        session, pads = self._refresh.draw(KEY_BYTES, np.uint8).tobytes(), np.empty((2, *x.shape), self.ring.dtype)
+        for sender, row_keys, pad in zip((self._peer.me, self._peer.other), keys, pads, strict=True):
+            Tweaks(session, sender).stretch(row_keys, pad)
+        return Share(x.words + pads[0] - pads[1], spread=True)
 
     def truncate(self, x: Share, cut: Cut) -> Share:
         watch, value = self.guard.watch(x.size, cut), np.empty(x.size, self.ring.dtype)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpc_runtime.engines.two_party.ot.blocks import Blocks
 from mpc_runtime.engines.two_party.ot.supply import Supply, Transfers
 from mpc_runtime.engines.two_party.packing import holder, pack, unpack
 from mpc_runtime.engines.two_party.peer import Peer
@@ -81,6 +82,18 @@ class Gates:
         own = bits * values
         sent, received = self.cross(bits, values - (own << 1), [8 * values.itemsize], ots)
         return own + sent + received
+
+    def keys_if_equal(self, bits: Bits) -> tuple[Blocks, Blocks]:
+        """For each bit, a key as the sender and one as the receiver. One round.
+
+        Each is the peer's key of that direction where the parties' bits are equal. Elsewhere a receiver cannot know
+        the sender's key.
+        """
+        (ots,) = self.take((2 * bits.size, np.uint64))
+        bits = np.repeat(bits, 2)
+        (their_flips,) = self.exchange((bits ^ ots.choices, 1))
+        sent = ots.zero ^ (bits ^ their_flips) * (ots.zero ^ ots.one)
+        return sent.reshape(-1, 2), ots.chosen.reshape(-1, 2)
 
     def cross_terms(self, a: Words, b: Words) -> Words:
         """Gilboa's product: shares of a0 b1 + a1 b0, from an OT for each bit of a."""

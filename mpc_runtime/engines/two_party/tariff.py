@@ -12,7 +12,7 @@ from mpc_runtime.engines.two_party.gates import half
 from mpc_runtime.engines.two_party.lattice import cost as lattice
 from mpc_runtime.engines.two_party.ot.stock import SETUP_BYTES, SETUP_ROUNDS, Stock
 from mpc_runtime.engines.two_party.packing import packed_words
-from mpc_runtime.ring.bilinear import Bilinear, Elementwise
+from mpc_runtime.ring.bilinear import Bilinear, Elementwise, broadcast
 from mpc_runtime.ring.prg import KEY_BYTES
 from mpc_runtime.ring.words import Ring, Shape, spans
 
@@ -63,6 +63,13 @@ class TwoPartyTariff(Tariff):
 
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
         return self.product(bilinear, a.shape, b.shape)
+
+    def select(self, bits: Share, x: Share) -> Traffic:
+        size = math.prod(broadcast(bits.shape, x.shape))
+        return self._sliced(size, lambda count: self._take(count) + _exchange(count, 1, self.ring.bits))
+
+    def withhold(self, passed: Share, x: Share) -> Traffic:
+        return self._take(2 * passed.size) + _exchange(2 * passed.size, 1)
 
     def truncate(self, x: Share, cut: Cut) -> Traffic:
         spare = self.ring.bits - cut.width

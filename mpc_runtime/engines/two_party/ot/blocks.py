@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from mpc_runtime.engines.two_party.ot.base import derive
 from mpc_runtime.ring.jit import In, Out, kernel
-from mpc_runtime.ring.words import Words
+from mpc_runtime.ring.words import Words, spans
 
 Blocks = Words  # uint64, with a last axis of two: low word, high word
 BLOCK_BITS = 128
@@ -47,6 +47,15 @@ class Tweaks:
     def hash_into(self, blocks: Blocks, pads: Words) -> None:
         """As many low bits of each block's hash as the pads' type holds."""
         _low_words(self.encrypt(blocks).reshape(-1), blocks.reshape(-1), pads)
+
+    def stretch(self, keys: Blocks, pads: Words) -> None:
+        """Fill each row of `pads` with the hashes of its key plus 0, 1, 2 and so on."""
+        for span in spans(pads.size, BATCH):
+            rows, columns = np.divmod(np.arange(span.start, span.stop), pads.shape[1])
+            blocks = keys.take(rows, axis=0)
+            blocks[:, 0] ^= columns.view(np.uint64)
+            self.advance()
+            self.hash_into(blocks, pads.reshape(-1)[span])
 
 
 @kernel
