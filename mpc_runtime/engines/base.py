@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from mpc_runtime.engines.share import Share
 from mpc_runtime.ring.words import Ring, Shape, Words
@@ -26,8 +26,21 @@ class Cut:
     rows: int = 0
 
 
+Side = Literal["left", "right"]
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """The operand on `side` is a weight, whose magnitudes in any one result sum to at most `norm`."""
+
+    side: Side
+    norm: int
+
+
 class Engine(ABC):
     """One party's side of a protocol, for one request."""
+
+    trusts_inputs = False  # the client is a party, so it is already trusted to check its inputs' range
 
     def __init__(self, ring: Ring, leads: bool, guard: "Guard") -> None:
         self.ring = ring
@@ -47,6 +60,10 @@ class Engine(ABC):
     @abstractmethod
     def product(self, bilinear: "Bilinear", a: Words, b: Words) -> Share:
         """Twice the product of two operands."""
+
+    def weighted(self, bilinear: "Bilinear", a: Words, b: Words, bound: Bound) -> Share:
+        """`product`, where one operand is a weight."""
+        return self.product(bilinear, a, b)
 
     @abstractmethod
     def doubled(self, operand: Words) -> Share:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpc_runtime.engines.base import Cut, Engine
+from mpc_runtime.engines.base import Bound, Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
@@ -16,7 +16,7 @@ class DryEngine(Engine):
 
     def __init__(self, tariff: Tariff) -> None:
         super().__init__(tariff.ring, False, Guard(tariff.ring, Prg(fresh_key())))
-        self._tariff = tariff
+        self._tariff, self.trusts_inputs = tariff, tariff.trusts_inputs
         self.traffic = tariff.start()
         self.largest = 0  # elements in any one result
 
@@ -34,8 +34,13 @@ class DryEngine(Engine):
         return [value.words for value in values]
 
     def product(self, bilinear: Bilinear, a: Words, b: Words) -> Share:
-        result = self.zeros(bilinear.shape(a.shape, b.shape), spread=True)
-        return self._charge(self._tariff.product(bilinear, a.shape, b.shape), result)
+        return self._product(self._tariff.product(bilinear, a.shape, b.shape), bilinear, a, b)
+
+    def weighted(self, bilinear: Bilinear, a: Words, b: Words, bound: Bound) -> Share:
+        return self._product(self._tariff.weighted(bilinear, a.shape, b.shape, bound), bilinear, a, b)
+
+    def _product(self, traffic: Traffic, bilinear: Bilinear, a: Words, b: Words) -> Share:
+        return self._charge(traffic, self.zeros(bilinear.shape(a.shape, b.shape), spread=True))
 
     def doubled(self, operand: Words) -> Share:
         return self.zeros(operand.shape)
@@ -92,8 +97,8 @@ class ClearEngine(DryEngine):
     def _share(self, numbers: Words) -> Share:
         return Share(np.asarray(numbers).astype(self.ring.dtype))
 
-    def product(self, bilinear: Bilinear, a: Words, b: Words) -> Share:
-        super().product(bilinear, a, b)
+    def _product(self, traffic: Traffic, bilinear: Bilinear, a: Words, b: Words) -> Share:
+        super()._product(traffic, bilinear, a, b)
         return Share(bilinear(a, b), spread=True).times(self.ring.encode(2, 0))
 
     def doubled(self, operand: Words) -> Share:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpc_runtime.engines.base import Cut, Engine
+from mpc_runtime.engines.base import Bound, Cut, Engine
 from mpc_runtime.engines.share import Share
 from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
@@ -40,6 +40,8 @@ class Traffic:
 class Tariff(ABC):
     """The exact traffic of each of Engine's primitives. It may look at shapes, and at whether a share is spread."""
 
+    trusts_inputs = False  # as its engine does
+
     def __init__(self, ring: Ring) -> None:
         self.ring = ring
 
@@ -51,6 +53,9 @@ class Tariff(ABC):
 
     @abstractmethod
     def product(self, bilinear: "Bilinear", a: Shape, b: Shape) -> Traffic: ...
+
+    def weighted(self, bilinear: "Bilinear", a: Shape, b: Shape, bound: Bound) -> Traffic:
+        return self.product(bilinear, a, b)
 
     @abstractmethod
     def exact_product(self, bilinear: "Bilinear", a: Share, b: Share) -> Traffic: ...
@@ -84,6 +89,15 @@ class Protocol(ABC):
 
     name: str
     parties: int
+    client_computes = False  # the client is the last party, which holds no weights
+
+    @property
+    def servers(self) -> int:
+        return self.parties - self.client_computes
+
+    def split_addends(self, words: Words) -> list[Words]:
+        """Shares of a weight that is no operand, for the evaluators that hold weights."""
+        return split(words)
 
     @abstractmethod
     def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:

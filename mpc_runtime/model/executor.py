@@ -71,12 +71,12 @@ def _weight(context: Context, weight: Weight, share: Share) -> Secret:
 
 
 def _input(context: Context, port: Port, share: Share) -> Secret:
-    """The parties do not take the client's word for a range: the first cut checks it."""
+    """Unless the client is one of them, the parties do not take its word for a range: the first cut checks it."""
     assert port.format is not None
     if port.dtype == "bool":  # whatever the words are, this makes bits of them
         return Secret(context, share, 0, BIT, Origin.OWN_ROW, integer=True) >= 1
-    anything = Bounds.of_width(context.engine.ring.bits)
-    return Secret(context, share, port.format.fraction, anything, Origin.OWN_ROW, port.integer).but(format=port.format)
+    bounds = Bounds.of_width(port.format.width if context.engine.trusts_inputs else context.engine.ring.bits)
+    return Secret(context, share, port.format.fraction, bounds, Origin.OWN_ROW, port.integer).but(format=port.format)
 
 
 def _run_node(index: int, node: Node, arguments: list[Value | None]) -> dict[int, Value]:

@@ -63,8 +63,9 @@ class LoadedModel:
 
     def __init__(self, plan: Plan, protocol: Protocol, party: int, arrays: Arrays) -> None:
         self._plan, self._protocol, self._party, self._ring = plan, protocol, party, Ring(plan.ring)
-        operands = {weight.name: weight.shape for weight in plan.weights if weight.gain}
-        shapes = {weight.name: weight.shape for weight in plan.weights if weight.gain or party < EVALUATORS}
+        weights = plan.weights if party < protocol.servers else ()
+        operands = {weight.name: weight.shape for weight in weights if weight.gain}
+        shapes = {weight.name: weight.shape for weight in weights if weight.gain or party < EVALUATORS}
         held = arrays | protocol.load_operands(party, self._ring, operands, arrays)
         if not _holds(held, shapes, self._ring):
             raise ModelError("the weights do not match the plan; share the model again")

@@ -32,7 +32,7 @@ def split_weights(model: Model, protocol: Protocol) -> list[Arrays]:
     stored = protocol.split_operands({weight.name: model.weights[weight.name] for weight in weights if weight.gain})
     for weight in weights:
         if not weight.gain:
-            for arrays, share in zip(stored, split(model.weights[weight.name]), strict=False):
+            for arrays, share in zip(stored, protocol.split_addends(model.weights[weight.name]), strict=False):
                 arrays[weight.name] = share
     return stored
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpc_runtime.engines.base import Bound, Engine, Side
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.share import concatenate as concatenate_shares
 from mpc_runtime.errors import ShapeError
@@ -160,12 +161,21 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
         for x, words in zip(entering, engine.operands(*(x.share for x in entering)), strict=True):
             x.operand = Operand(words, x.fraction, x.bounds)
         assert a.operand is not None and b.operand is not None
-        share = engine.product(bilinear, a.operand.words, b.operand.words)
+        share = _multiply(engine, bilinear, a.operand, b.operand, terms)
     return type(a)(a.context, share, *outcome, _product_origin(bilinear, a, b, shape), integer)
 
 
 def _is_bit(x: Fixed) -> bool:
     return x.bounds.low >= 0 and x.bounds.high <= 1
+
+
+def _multiply(engine: Engine, bilinear: Bilinear, a: Operand, b: Operand, terms: int) -> Share:
+    side: Side = "right" if b.gain else "left"
+    weight = b if b.gain else a
+    if not weight.gain:
+        return engine.product(bilinear, a.words, b.words)
+    norm = weight.gain if terms <= weight.terms else weight.bounds.magnitude * terms
+    return engine.weighted(bilinear, a.words, b.words, Bound(side, norm))
 
 
 def _product_origin(bilinear: Bilinear, a: Fixed, b: Fixed, shape: Shape) -> Origin:

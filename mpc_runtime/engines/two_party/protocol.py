@@ -1,4 +1,4 @@
-"""The `2pc` protocol: two parties, and no third at any time."""
+"""The `2pc` and `2pc-owner` protocols: two parties, and no third at any time."""
 
 from collections.abc import Mapping
 
@@ -28,3 +28,26 @@ class TwoParty(Protocol):
         from mpc_runtime.engines.two_party.tariff import TwoPartyTariff
 
         return TwoPartyTariff(ring)
+
+
+class OwnerHeld(TwoParty):
+    """The model's owner runs party 0, which holds the weights whole. The client is party 1."""
+
+    name = "2pc-owner"
+    client_computes = True
+
+    def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
+        return [dict(weights), {}]
+
+    def split_addends(self, words: Words) -> list[Words]:
+        return [words]
+
+    def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
+        from mpc_runtime.engines.two_party.owner import OwnerHeldEngine
+
+        return OwnerHeldEngine(party, ring, channel)
+
+    def tariff(self, ring: Ring) -> Tariff:
+        from mpc_runtime.engines.two_party.owner import OwnerHeldTariff
+
+        return OwnerHeldTariff(ring)

@@ -44,7 +44,7 @@ class TwoPartyTariff(Tariff):
     def start(self) -> Traffic:
         self._stock = Stock()
         self._transfer_setup = Traffic(2 * SETUP_BYTES, SETUP_ROUNDS)
-        self._lattice_setup = Traffic(2 * lattice.KEY_BYTES)
+        self._keyless = {0, 1}
         return Traffic(2 * KEY_BYTES, 1)
 
     def operands(self, *values: Share) -> Traffic:
@@ -58,8 +58,7 @@ class TwoPartyTariff(Tariff):
             size = math.prod(bilinear.shape(a, b))
             return self._sliced(size, lambda count: self._take(count * ring.bits) + _gilboa(ring, count), PRODUCT_SLICE)
         term = lattice.cost(bilinear, a, b, ring.bits)
-        setup, self._lattice_setup = self._lattice_setup, Traffic()
-        return setup + Traffic(2 * term.bytes_sent, 2 * term.waves)
+        return self._public_keys({0, 1}) + Traffic(2 * term.bytes_sent, 2 * term.waves)
 
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
         return self.product(bilinear, a.shape, b.shape)
@@ -87,6 +86,10 @@ class TwoPartyTariff(Tariff):
 
     def release(self, x: Share) -> Traffic:
         return Traffic()
+
+    def _public_keys(self, encrypting: set[int]) -> Traffic:
+        first_time, self._keyless = self._keyless & encrypting, self._keyless - encrypting
+        return Traffic(len(first_time) * lattice.KEY_BYTES)
 
     def _sliced(self, size: int, traffic: Callable[[int], Traffic], step: int = SLICE) -> Traffic:
         return sum((traffic(span.stop - span.start) for span in spans(size, step)), Traffic())

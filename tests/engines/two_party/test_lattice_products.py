@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from scipy import stats
 
+from mpc_runtime.engines.base import Bound
 from mpc_runtime.engines.two_party.lattice import cost as costs
 from mpc_runtime.engines.two_party.lattice import layout, products
-from mpc_runtime.engines.two_party.lattice.cost import KEY_BYTES, Bound, CoefficientSchedule, SlotSchedule, cost
+from mpc_runtime.engines.two_party.lattice.cost import KEY_BYTES, CoefficientSchedule, SlotSchedule, cost
 from mpc_runtime.engines.two_party.lattice.lowering import lowerings
 from mpc_runtime.engines.two_party.lattice.products import Lattice
 from mpc_runtime.errors import RangeError

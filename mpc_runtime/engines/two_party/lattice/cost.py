@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
+from mpc_runtime.engines.base import Bound, Side
 from mpc_runtime.engines.two_party.lattice import parameters
 from mpc_runtime.engines.two_party.lattice.layout import Layout, best_layout, parts
 from mpc_runtime.engines.two_party.lattice.lowering import Lowering, lowerings
@@ -16,7 +16,6 @@ from mpc_runtime.ring import prg
 from mpc_runtime.ring.bilinear import Bilinear, Elementwise
 from mpc_runtime.ring.words import Shape, spans
 
-Side = Literal["left", "right"]
 _WAVE_CIPHERTEXTS = MOST_BLOCKS  # 64 MiB at the party that multiplies
 
 
@@ -31,14 +30,6 @@ def _reply_bytes(count: int, plain_bits: int) -> int:
 
 KEY_BYTES = prg.KEY_BYTES + _bytes(DEGREE, parameters.PUBLIC_KEY_WIDTH)
 _MERGING_KEY_BYTES = prg.KEY_BYTES + LIMBS * _bytes(DEGREE, parameters.MODULUS_BITS)
-
-
-@dataclass(frozen=True)
-class Bound:
-    """Public knowledge of one operand: the magnitudes of its signed words in any one result sum to at most `norm`."""
-
-    side: Side
-    norm: int
 
 
 @dataclass(frozen=True)

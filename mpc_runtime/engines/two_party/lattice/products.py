@@ -4,15 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
+from mpc_runtime.engines.base import Bound, Side
 from mpc_runtime.engines.two_party.lattice.coefficients import CoefficientEncryptor, CoefficientMultiplier
-from mpc_runtime.engines.two_party.lattice.cost import (
-    Bound,
-    Schedule,
-    Side,
-    SlotSchedule,
-    is_empty,
-    schedule,
-)
+from mpc_runtime.engines.two_party.lattice.cost import Schedule, SlotSchedule, is_empty, schedule
 from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey
 from mpc_runtime.engines.two_party.lattice.slots import SlotEncryptor, SlotMultiplier
 from mpc_runtime.engines.two_party.peer import Peer
@@ -46,6 +40,7 @@ class Lattice:
             return np.zeros(bilinear.shape(left, right), mine.dtype)
         plan = schedule(bilinear, left, right, 8 * mine.itemsize, bound)
         encrypts = plan.cost.encrypting_side == side
+        self._peer.send(np.empty(0))  # both parties take a turn, so both count a round for each wave
         role = self._encryptor(plan, mine) if encrypts else self._multiplier(plan, mine)
         for wave in range(plan.cost.waves):
             for step in (role.send, role.receive) if encrypts else (role.receive, role.send):

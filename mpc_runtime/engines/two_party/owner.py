@@ -1,0 +1,43 @@
+"""Products with weights that party 0 holds whole: one cross term in place of two, and with a small operand."""
+
+from mpc_runtime.engines.base import Bound, Side
+from mpc_runtime.engines.protocol import Traffic
+from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.two_party.engine import TwoPartyEngine
+from mpc_runtime.engines.two_party.lattice.cost import cost, is_empty
+from mpc_runtime.engines.two_party.tariff import TwoPartyTariff, prefers_transfers
+from mpc_runtime.ring.bilinear import Bilinear
+from mpc_runtime.ring.words import Ring, Shape, Words
+
+OWNER, CLIENT = 0, 1
+
+
+def _gains_nothing(ring: Ring, bilinear: Bilinear, a: Shape, b: Shape) -> bool:
+    return is_empty(bilinear, a, b) or prefers_transfers(ring, bilinear, a, b)
+
+
+class OwnerHeldEngine(TwoPartyEngine):
+    trusts_inputs = True
+
+    def weighted(self, bilinear: Bilinear, a: Words, b: Words, bound: Bound) -> Share:
+        if _gains_nothing(self.ring, bilinear, a.shape, b.shape):
+            return self.product(bilinear, a, b)
+        data, weights = (a, b) if bound.side == "right" else (b, a)
+        if self._peer.me == OWNER:
+            own_term = bilinear(a, b)  # first, while the client encrypts
+            share = own_term + self._lattice.cross_term(bilinear, bound.side, weights, data.shape, bound)
+        else:
+            side: Side = "left" if bound.side == "right" else "right"
+            share = self._lattice.cross_term(bilinear, side, data, weights.shape, bound)
+        return Share(self.doubled(share).words, spread=True)
+
+
+class OwnerHeldTariff(TwoPartyTariff):
+    trusts_inputs = True
+
+    def weighted(self, bilinear: Bilinear, a: Shape, b: Shape, bound: Bound) -> Traffic:
+        if _gains_nothing(self.ring, bilinear, a, b):
+            return self.product(bilinear, a, b)
+        term = cost(bilinear, a, b, self.ring.bits, bound)
+        encryptor = OWNER if term.encrypting_side == bound.side else CLIENT
+        return self._public_keys({encryptor}) + Traffic(term.bytes_sent, term.waves)
