@@ -39,3 +39,31 @@ class RangeError(MpcError):
         super().__init__(message)
         self.rows = list(rows)
         self.outputs = dict(outputs or {})
+
+
+class RefusedError(MpcError):
+    """A party will not do this, or not for this certificate."""
+
+
+class BusyError(RefusedError):
+    """A party has no room just now. The same request may succeed later."""
+
+
+class QuotaError(RefusedError):
+    """A request would take a client past its cap on rows."""
+
+
+class ApprovalError(RefusedError):
+    """A deployed version waits for an operator's approval."""
+
+
+class StaleModelError(RefusedError):
+    """The version that was asked for is not the one being served."""
+
+
+class DeadlineError(MpcError):
+    """A request ran out of time, or was cancelled."""
+
+
+class StorageError(MpcError):
+    """A file is damaged, or cannot be read or written."""

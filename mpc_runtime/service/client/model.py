@@ -1,0 +1,195 @@
+"""A deployed model, as a client sees it."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any
+
+from mpc_runtime.errors import InputError, MpcError, StaleModelError
+from mpc_runtime.model.plan import Plan, Request
+from mpc_runtime.model.sharing import split_inputs
+from mpc_runtime.service import wire
+from mpc_runtime.service.client.connections import ANSWER_SECONDS, Connections, time_limit
+from mpc_runtime.service.files import PathLike
+from mpc_runtime.service.formats import container
+from mpc_runtime.service.formats.arrays import Arrays, decode_arrays, encode_arrays
+from mpc_runtime.service.formats.headers import ModelCard, ModelInfo
+from mpc_runtime.service.formats.shares import Inputs, combine, write_input_shares
+from mpc_runtime.service.names import check_name, new_request_id
+from mpc_runtime.service.party_pb2 import Call, Infer, ModelName, Reply
+from mpc_runtime.service.results import Progress, Result, Stats
+from mpc_runtime.transport.scope import Scope
+from mpc_runtime.transport.stream import LinkLostError, Stream
+
+_REPLACEMENTS_FOLLOWED = 4
+_BATCHES_A_LANE = 2
+
+
+def fetch_card(connections: Connections, lane: int, name: str) -> ModelCard:
+    with connections.session(lane, 0) as stream, stream.within(ANSWER_SECONDS):
+        reply = wire.ask(stream, Call(describe=ModelName(name=check_name(name))))
+        card, body = container.unpack(wire.body_of(stream, reply, f"the card of {name}"), ModelCard)
+        body.finish()
+    return card
+
+
+def batches_at_once(lanes: int, concurrency: int | None) -> int:
+    if concurrency is not None and concurrency < 1:
+        raise InputError(f"a concurrency of {concurrency} runs nothing; give 1 or more")
+    return concurrency or _BATCHES_A_LANE * lanes
+
+
+class RemoteModel:
+    """Safe to use from many threads. Unless it is pinned to a version, it follows the owner's replacements."""
+
+    def __init__(self, connections: Connections, card: ModelCard, *, pinned: bool) -> None:
+        self._connections, self._card, self._pinned = connections, card, pinned
+
+    def __repr__(self) -> str:
+        return f"<RemoteModel {self.name} {self.version}>"
+
+    @property
+    def name(self) -> str:
+        return self._card.name
+
+    @property
+    def version(self) -> str:
+        return self._card.version
+
+    @property
+    def plan(self) -> Plan:
+        return self._card.plan
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return self._card.notes
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._card.info
+
+    @property
+    def lanes(self) -> int:
+        return len(self._connections.lanes)
+
+    def infer(self, inputs: Inputs, *, timeout: float | None = None, progress: Progress | None = None) -> Result:
+        """Share the inputs, have the parties compute, and combine their answers. Each attempt gets fresh shares."""
+        began = time.perf_counter()
+
+        def attempt(lane: int) -> Result:
+            card = self._card
+            for _ in range(0 if self._pinned else _REPLACEMENTS_FOLLOWED):
+                with suppress(StaleModelError):
+                    return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress)
+                self._card = card = fetch_card(self._connections, lane, card.name)
+            return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress)
+
+        with time_limit(timeout):
+            return self._connections.on_any_lane(attempt)
+
+    def infer_shares(
+        self,
+        request: Request,
+        shares: Sequence[Arrays],
+        *,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> Result:
+        """Send what `split_inputs` made for this model's plan."""
+        began = time.perf_counter()
+        with time_limit(timeout):
+            return self._connections.on_any_lane(
+                lambda lane: self._exchange(lane, self._card, request, shares, began, progress)
+            )
+
+    def infer_many(
+        self, batches: Iterable[Inputs], *, timeout: float | None = None, concurrency: int | None = None
+    ) -> Iterator[Result | MpcError]:
+        """Run batches on all lanes, a few at a time. Yields in order; a batch that fails yields its error."""
+        width = batches_at_once(self.lanes, concurrency)
+
+        def run(scope: Scope, batch: Inputs) -> Result | MpcError:
+            try:
+                with scope:
+                    return self.infer(batch, timeout=timeout)
+            except MpcError as error:
+                return error
+
+        pending: deque[tuple[Scope, Future[Result | MpcError]]] = deque()
+
+        def oldest() -> Result | MpcError:
+            outcome = pending[0][1].result()
+            pending.popleft()
+            return outcome
+
+        with ThreadPoolExecutor(width, "batch") as pool:
+            try:
+                for batch in batches:
+                    scope = Scope()
+                    pending.append((scope, pool.submit(copy_context().run, run, scope, batch)))
+                    if len(pending) >= 2 * width:
+                        yield oldest()
+                while pending:
+                    yield oldest()
+            finally:
+                for scope, future in pending:
+                    future.cancel()
+                    scope.cancel()
+
+    def share_input(self, inputs: Inputs, folder: PathLike) -> list[Path]:
+        """Write the input's shares, each encrypted to its party, for `Client.submit`."""
+        return write_input_shares(self._connections.membership.view, self._card, inputs, Path(folder))
+
+    def _exchange(
+        self,
+        lane: int,
+        card: ModelCard,
+        request: Request,
+        shares: Sequence[Arrays],
+        began: float,
+        progress: Progress | None,
+    ) -> Result:
+        model, connections = ModelName(name=card.name, version=card.version), self._connections
+        infer = Infer(id=new_request_id(), model=model, request=request.to_bytes(), report_progress=bool(progress))
+        with (
+            Scope() as scope,
+            connections.session(lane, 0) as first,
+            connections.session(lane, 1) as second,
+            first.on_end(lambda: scope.cancel(first.error())),
+            second.on_end(_unless_party_0_knows_more(scope, second)),
+        ):
+            streams = (first, second)
+            uploads = [wire.frames(Call(infer=infer), encode_arrays(share)) for share in shares]
+            # A party reads its share only once the request is admitted, so both must hear of it before either share.
+            for stream, upload in zip(streams, uploads, strict=True):
+                stream.send(next(upload))
+            for stream, upload in zip(streams, uploads, strict=True):
+                for frame in upload:
+                    stream.send(frame)
+            replies, outputs = zip(*(_answer(stream, progress) for stream in streams), strict=True)
+        rounds = max(reply.traffic.rounds for reply in replies)
+        if progress:
+            progress("computing", rounds, rounds)
+        stats = Stats(time.perf_counter() - began, sum(reply.traffic.bytes_sent for reply in replies), rounds)
+        return combine(card, infer.id, outputs, stats)
+
+
+def _unless_party_0_knows_more(scope: Scope, stream: Stream) -> Callable[[], None]:
+    """Party 1's failure ends the request, except for a lost link: party 0 finds out whose fault that was."""
+
+    def ended() -> None:
+        if not isinstance(error := stream.error(), LinkLostError):
+            scope.cancel(error)
+
+    return ended
+
+
+def _answer(stream: Stream, progress: Progress | None) -> tuple[Reply, Arrays]:
+    while (reply := wire.receive(stream, Reply)).HasField("progress"):
+        if progress:
+            progress("computing", reply.progress.done, reply.progress.total)
+    return reply, decode_arrays(wire.body_of(stream, reply, f"the answer of {stream.peer}"))

@@ -1,0 +1,1 @@
+"""The server that a party runs."""

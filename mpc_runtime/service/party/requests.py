@@ -1,0 +1,194 @@
+"""Running one request: the parties agree on it, and then compute over the streams that they agreed on.
+
+Each party sends Start to those with higher numbers, and each of them answers party 0.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from mpc_runtime.errors import DeadlineError, RefusedError, StaleModelError
+from mpc_runtime.model.plan import Request
+from mpc_runtime.service import wire
+from mpc_runtime.service.formats.arrays import Arrays, decode_arrays
+from mpc_runtime.service.formats.reader import Reader
+from mpc_runtime.service.names import check_request_id
+from mpc_runtime.service.party import logs
+from mpc_runtime.service.party.admission import check_memory
+from mpc_runtime.service.party.context import Party
+from mpc_runtime.service.party.health import diagnose
+from mpc_runtime.service.party.ledger import Ledger
+from mpc_runtime.service.party.loaded import Loaded
+from mpc_runtime.service.party_pb2 import Call, Empty, Reply, Start, Traffic
+from mpc_runtime.service.trust.cluster import EVALUATORS
+from mpc_runtime.transport.channel import Channel, Link
+from mpc_runtime.transport.scope import Scope, on_cancel
+from mpc_runtime.transport.stream import LinkLostError, Stream
+
+Report = Callable[[int, int], None]
+_REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Job:
+    start: Start
+    loaded: Loaded
+    request: Request
+    memory_bytes: int = 0
+    rounds: int = 0
+
+    @property
+    def charge(self) -> tuple[str, str, str, int]:
+        return self.start.id, self.start.model.name, self.start.client, self.request.rows
+
+
+def time_limit(party: Party, seconds: float = 0) -> Scope:
+    limit = min(seconds, party.settings.request_seconds) if seconds > 0 else party.settings.request_seconds
+    return Scope(limit, DeadlineError(f"the request did not finish within {limit:g} s; allow it more time"))
+
+
+def prepare(party: Party, ledger: Ledger, start: Start, share_bytes: int) -> Job:
+    """Refuse what can be refused before a share is read."""
+    name, version = start.model.name, start.model.version
+    if party.number == 0 and party.store.current(name) != version:
+        raise StaleModelError(f"version {version[:32]} of {name} is no longer served; open the model again")
+    job = _job(party, start)
+    if party.number == 0:
+        cost = job.loaded.model.estimate(job.request)
+        job = Job(start, job.loaded, job.request, cost.memory_bytes + share_bytes, cost.rounds)
+        party.admission.check(job.memory_bytes)
+    check_memory(share_bytes, party.settings.memory_bytes)
+    ledger.check(*job.charge)
+    return job
+
+
+def evaluate(party: Party, ledger: Ledger, job: Job, share: Reader, report: Report | None) -> tuple[Arrays, Traffic]:
+    """An evaluator's part. Returns its output share, and its traffic; party 0's includes the helper's."""
+    if party.number != 0:
+        return _follow(party, ledger, job, share)
+    try:
+        with party.admission.admitted(job.memory_bytes):
+            return _lead(party, ledger, job, share, report)
+    except LinkLostError as error:
+        raise diagnose(party, error) from None
+
+
+def assist(party: Party, stream: Stream, start: Start) -> None:
+    """The helper's part, on the stream from party 0."""
+    with party.activity.working(), time_limit(party) as scope, stream.on_end(lambda: scope.cancel(stream.error())):
+        job = _job(party, start)
+        with party.meeting.borrowed(start.id) as offer:
+            _check_agreement(party, start, offer.start)
+            streams = {0: stream, 1: offer.stream}
+            with _accepted(stream, offer.stream):
+                _, traffic = _compute(party, job, streams, {})
+                wire.send(stream, Reply(traffic=traffic))
+                for evaluator in streams.values():
+                    wire.receive(evaluator, Call)
+
+
+def _job(party: Party, start: Start) -> Job:
+    check_request_id(start.id)
+    party.store.check_usable(start.model.name, start.model.version)
+    return Job(start, party.models.get(start.model.name, start.model.version), Request.from_bytes(start.request))
+
+
+def _lead(party: Party, ledger: Ledger, job: Job, share: Reader, report: Report | None) -> tuple[Arrays, Traffic]:
+    inputs = decode_arrays(share)
+    with ledger.charged(*job.charge), _started(party, job.start) as streams:
+        for stream in streams.values():
+            wire.receive(stream, Reply)
+        outputs, traffic = _compute(party, job, streams, inputs, report)
+        for peer in streams.keys() - EVALUATORS:
+            helpers = wire.receive(streams[peer], Reply).traffic
+            traffic.bytes_sent += helpers.bytes_sent
+            traffic.rounds = max(traffic.rounds, helpers.rounds)
+    return outputs, traffic
+
+
+def _follow(party: Party, ledger: Ledger, job: Job, share: Reader) -> tuple[Arrays, Traffic]:
+    with party.meeting.borrowed(job.start.id) as offer:
+        _check_agreement(party, job.start, offer.start)
+        inputs = decode_arrays(share)
+        with ledger.charged(*job.charge), _started(party, job.start) as streams, _accepted(offer.stream):
+            return _compute(party, job, {0: offer.stream, **streams}, inputs)
+
+
+def _check_agreement(party: Party, own: Start, other: Start) -> None:
+    if own != other:
+        raise RefusedError(
+            f"party {party.number} was told of another model, client or shape for request {own.id} than its peer; "
+            "send both shares of one request"
+        )
+
+
+@contextmanager
+def _started(party: Party, start: Start) -> Iterator[dict[int, Stream]]:
+    with ExitStack() as stack:
+        streams = {peer: stack.enter_context(party.pool.stream(peer)) for peer in party.pool.peers}
+        for stream in streams.values():
+            wire.send(stream, Call(start=start))
+        yield streams
+        for peer in streams.keys() - EVALUATORS:
+            wire.send(streams[peer], Call(finish=Empty()))
+
+
+@contextmanager
+def _accepted(leader: Stream, *others: Stream) -> Iterator[None]:
+    """From here on the streams carry raw frames, so a failure must end them: a message would be taken for data."""
+
+    def hang_up() -> None:
+        for stream in (leader, *others):
+            stream.cancel()
+
+    try:
+        with on_cancel(hang_up):
+            wire.send(leader, Reply())
+            yield
+    except BaseException:
+        hang_up()
+        raise
+
+
+def _compute(
+    party: Party, job: Job, streams: Mapping[int, Stream], inputs: Arrays, report: Report | None = None
+) -> tuple[Arrays, Traffic]:
+    start, links = job.start, dict[int, Link](streams)
+    if report:
+        links[1] = _Reporting(streams[1], lambda: report(min(channel.rounds, job.rounds), job.rounds))
+    channel, began, outcome = Channel(links), time.perf_counter(), "done"
+    facts = {"request": start.id, "client": start.client, "model": start.model.name, "version": start.model.version}
+    logs.audit(party.state, "request", **facts, rows=job.request.rows)
+    party.running.add(start.id)
+    try:
+        outputs = job.loaded.model.run(channel, job.request, inputs)
+        party.metrics.rows.inc(job.request.rows)
+        return outputs, Traffic(bytes_sent=channel.bytes_sent, rounds=channel.rounds)
+    except BaseException:
+        outcome = "failed"
+        raise
+    finally:
+        seconds = time.perf_counter() - began
+        party.running.discard(start.id)
+        party.metrics.requests.labels(outcome).inc()
+        party.metrics.sent.inc(channel.bytes_sent)
+        party.metrics.seconds.observe(seconds)
+        logs.info(f"request {outcome}", **facts, seconds=round(seconds, 4), bytes_sent=channel.bytes_sent)
+
+
+class _Reporting:
+    """A link that reports progress now and then."""
+
+    def __init__(self, link: Link, report: Callable[[], None]) -> None:
+        self._link, self._report = link, report
+        self._reported = time.monotonic()
+
+    def send(self, frame: bytes) -> None:
+        self._link.send(frame)
+
+    def receive(self) -> bytes:
+        if time.monotonic() - self._reported > _REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self._report()
+        return self._link.receive()

@@ -1,0 +1,157 @@
+"""An evaluator's open port: mutual TLS, and who is on each stream."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from mpc_runtime.errors import BusyError, InputError, MpcError, RefusedError
+from mpc_runtime.service import wire
+from mpc_runtime.service.party import logs, requests
+from mpc_runtime.service.party.context import Party
+from mpc_runtime.service.party.sessions import Sessions
+from mpc_runtime.service.party_pb2 import Call, Hello
+from mpc_runtime.service.trust.certificates import Certificate
+from mpc_runtime.service.trust.membership import View
+from mpc_runtime.transport import grpc_options
+from mpc_runtime.transport.stream import AcceptedStream, stream_handler
+from mpc_runtime.version import __version__
+
+_IDLE_SECONDS = 60
+_MAX_SESSIONS = 1024
+_MAX_SESSIONS_A_MEMBER = 256
+_SPARE_THREADS = 64  # for links and health checks, whatever the sessions take
+
+
+class Server:
+    def __init__(self, party: Party, sessions: Sessions) -> None:
+        self._party, self._sessions = party, sessions
+        self._lock = threading.Lock()
+        self._open: Counter[str] = Counter()
+        self._tls_view = party.membership.view
+        handlers = {"Session": stream_handler(self._session), "Link": stream_handler(self._link)}
+        self._server = grpc.server(
+            ThreadPoolExecutor(_MAX_SESSIONS + _SPARE_THREADS, "session"),
+            [grpc.method_handlers_generic_handler(wire.SERVICE, handlers)],
+            options=grpc_options.SERVER,
+        )
+        self._health = health.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._health.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
+
+    def start(self, address: str) -> None:
+        credentials = grpc.dynamic_ssl_server_credentials(_tls(self._tls_view), self._changed_tls, True)
+        try:
+            self._server.add_secure_port(address, credentials)
+        except RuntimeError:
+            raise InputError(
+                f"cannot listen on {address}; stop whatever uses that port, or set another address to listen on"
+            ) from None
+        self._server.start()
+
+    def announce_shutdown(self) -> None:
+        self._health.enter_graceful_shutdown()
+
+    def stop(self) -> None:
+        self._server.stop(0).wait(5)
+
+    def _changed_tls(self) -> grpc.ServerCertificateConfiguration | None:
+        view = self._party.membership.view
+        if view is self._tls_view:
+            return None
+        self._tls_view = view
+        try:
+            return _tls(view)
+        except MpcError as error:
+            logs.warning("kept the previous TLS certificates", error=str(error))
+            return None
+
+    def _link(self, stream: AcceptedStream) -> None:
+        party = self._party
+        with self._refusing(stream):
+            member, hello = self._member(stream), self._hello(stream)
+            if member.party is None or member.party not in party.pool.peers:
+                raise RefusedError(f"{member.name} has the role {member.role}, which may not open a link to this party")
+            if hello.software_version != __version__:
+                raise RefusedError(
+                    f"party {party.number} runs release {__version__}, and party {member.party} "
+                    f"{hello.software_version[:40]}; all parties must run the same"
+                )
+            stream.peer = f"party {member.party}"
+            wire.send(stream, Call())
+            party.pool.add(member.party, stream, member, hello)
+
+    def _session(self, stream: AcceptedStream) -> None:
+        with self._refusing(stream):
+            member = self._member(stream)
+            self._hello(stream)
+            with self._counted(member):
+                while call := self._next_call(stream):
+                    with requests.time_limit(self._party) as scope, stream.on_end(scope.cancel):
+                        self._sessions.answer(self._member(stream), stream, call)
+
+    def _next_call(self, stream: AcceptedStream) -> Call | None:
+        try:
+            with stream.within(_IDLE_SECONDS):
+                return wire.receive(stream, Call)
+        except InputError:
+            raise
+        except MpcError:
+            return None
+
+    def _member(self, stream: AcceptedStream) -> Certificate:
+        view = self._party.membership.view
+        member = view.cluster.member(stream.certificate)
+        stream.peer = member.name
+        _ = view.identity  # refuses once this party's own certificate has expired
+        return member
+
+    def _hello(self, stream: AcceptedStream) -> Hello:
+        party = self._party
+        try:
+            hello = Hello.FromString(stream.hello)
+        except DecodeError:
+            hello = Hello()
+        if hello.wire_version != wire.WIRE_VERSION:
+            raise RefusedError(f"party {party.number} runs release {__version__}, which speaks differently; install it")
+        if hello.cluster != party.membership.cluster.id:
+            raise RefusedError(f"party {party.number} belongs to another cluster; compare the cluster files")
+        if hello.lane != party.settings.lane:
+            raise RefusedError(
+                f"party {party.number} at this address serves lane {party.settings.lane}, not {hello.lane}; "
+                "compare the addresses and the lane settings"
+            )
+        return hello
+
+    @contextmanager
+    def _counted(self, member: Certificate) -> Iterator[None]:
+        with self._lock:
+            if self._open[member.name] >= _MAX_SESSIONS_A_MEMBER or self._open.total() >= _MAX_SESSIONS:
+                raise BusyError(f"party {self._party.number} has too many connections open; send fewer at a time")
+            self._open[member.name] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._open[member.name] -= 1
+
+    @contextmanager
+    def _refusing(self, stream: AcceptedStream) -> Iterator[None]:
+        try:
+            yield
+        except Exception as cause:
+            error = logs.public_error(cause, self._party.number)
+            self._party.metrics.errors.labels(type(error).__name__).inc()
+            logs.warning("call failed", caller=stream.peer, type=type(error).__name__, error=str(error))
+            stream.refuse(error)
+
+
+def _tls(view: View) -> grpc.ServerCertificateConfiguration:
+    identity = view.identity
+    pinned = b"".join(certificate.pem for certificate in view.cluster.certificates)
+    return grpc.ssl_server_certificate_configuration([(identity.key_pem, identity.certificate.pem)], pinned)

@@ -1,0 +1,213 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Hello(_message.Message):
+    __slots__ = ("wire_version", "cluster", "lane", "software_version", "memory_bytes", "max_running")
+    WIRE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    LANE_FIELD_NUMBER: _ClassVar[int]
+    SOFTWARE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    wire_version: int
+    cluster: str
+    lane: int
+    software_version: str
+    memory_bytes: int
+    max_running: int
+    def __init__(self, wire_version: _Optional[int] = ..., cluster: _Optional[str] = ..., lane: _Optional[int] = ..., software_version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., max_running: _Optional[int] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("status", "list_models", "describe", "infer", "submit", "fetch", "forget", "stage", "check", "activate", "remove", "set_cap", "usage", "start", "finish", "body_size", "body")
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    LIST_MODELS_FIELD_NUMBER: _ClassVar[int]
+    DESCRIBE_FIELD_NUMBER: _ClassVar[int]
+    INFER_FIELD_NUMBER: _ClassVar[int]
+    SUBMIT_FIELD_NUMBER: _ClassVar[int]
+    FETCH_FIELD_NUMBER: _ClassVar[int]
+    FORGET_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    ACTIVATE_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    SET_CAP_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    BODY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    status: Status
+    list_models: Empty
+    describe: ModelName
+    infer: Infer
+    submit: Empty
+    fetch: RequestId
+    forget: RequestId
+    stage: Stage
+    check: ModelName
+    activate: ModelName
+    remove: ModelName
+    set_cap: Cap
+    usage: ModelName
+    start: Start
+    finish: Empty
+    body_size: int
+    body: bytes
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., describe: _Optional[_Union[ModelName, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., submit: _Optional[_Union[Empty, _Mapping]] = ..., fetch: _Optional[_Union[RequestId, _Mapping]] = ..., forget: _Optional[_Union[RequestId, _Mapping]] = ..., stage: _Optional[_Union[Stage, _Mapping]] = ..., check: _Optional[_Union[ModelName, _Mapping]] = ..., activate: _Optional[_Union[ModelName, _Mapping]] = ..., remove: _Optional[_Union[ModelName, _Mapping]] = ..., set_cap: _Optional[_Union[Cap, _Mapping]] = ..., usage: _Optional[_Union[ModelName, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., finish: _Optional[_Union[Empty, _Mapping]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("failure", "progress", "traffic", "state", "usage", "found", "body_size", "body")
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    BODY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    failure: Failure
+    progress: Progress
+    traffic: Traffic
+    state: PartyState
+    usage: _containers.RepeatedCompositeFieldContainer[Usage]
+    found: bool
+    body_size: int
+    body: bytes
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., state: _Optional[_Union[PartyState, _Mapping]] = ..., usage: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., found: bool = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ModelName(_message.Message):
+    __slots__ = ("name", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
+
+class RequestId(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class Infer(_message.Message):
+    __slots__ = ("id", "model", "request", "seconds", "report_progress")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    REPORT_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    model: ModelName
+    request: bytes
+    seconds: float
+    report_progress: bool
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., seconds: _Optional[float] = ..., report_progress: bool = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ("id", "model", "request", "client")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    model: ModelName
+    request: bytes
+    client: str
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., client: _Optional[str] = ...) -> None: ...
+
+class Stage(_message.Message):
+    __slots__ = ("party",)
+    PARTY_FIELD_NUMBER: _ClassVar[int]
+    party: int
+    def __init__(self, party: _Optional[int] = ...) -> None: ...
+
+class Cap(_message.Message):
+    __slots__ = ("model", "client", "rows")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    client: str
+    rows: int
+    def __init__(self, model: _Optional[str] = ..., client: _Optional[str] = ..., rows: _Optional[int] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("client", "rows", "cap")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    CAP_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    rows: int
+    cap: int
+    def __init__(self, client: _Optional[str] = ..., rows: _Optional[int] = ..., cap: _Optional[int] = ...) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("links", "bandwidth")
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    BANDWIDTH_FIELD_NUMBER: _ClassVar[int]
+    links: bool
+    bandwidth: bool
+    def __init__(self, links: bool = ..., bandwidth: bool = ...) -> None: ...
+
+class PartyState(_message.Message):
+    __slots__ = ("software_version", "certificate_expires", "running", "queued", "models", "links")
+    SOFTWARE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_EXPIRES_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    software_version: str
+    certificate_expires: str
+    running: int
+    queued: int
+    models: int
+    links: _containers.RepeatedCompositeFieldContainer[LinkState]
+    def __init__(self, software_version: _Optional[str] = ..., certificate_expires: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., models: _Optional[int] = ..., links: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ...) -> None: ...
+
+class LinkState(_message.Message):
+    __slots__ = ("peer", "error", "round_trip_seconds", "bytes_per_second", "state")
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    ROUND_TRIP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    peer: int
+    error: str
+    round_trip_seconds: float
+    bytes_per_second: float
+    state: PartyState
+    def __init__(self, peer: _Optional[int] = ..., error: _Optional[str] = ..., round_trip_seconds: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., state: _Optional[_Union[PartyState, _Mapping]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("done", "total")
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    done: int
+    total: int
+    def __init__(self, done: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
+
+class Traffic(_message.Message):
+    __slots__ = ("bytes_sent", "rounds")
+    BYTES_SENT_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    bytes_sent: int
+    rounds: int
+    def __init__(self, bytes_sent: _Optional[int] = ..., rounds: _Optional[int] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "message")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    message: str
+    def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...

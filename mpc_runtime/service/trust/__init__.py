@@ -1,0 +1,1 @@
+"""Who is who: keys, certificates and the cluster file that pins them."""

@@ -1,0 +1,120 @@
+"""cluster.toml: the public file that gives a cluster's addresses and pins its certificates."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from mpc_runtime.engines.protocols import protocol_named
+from mpc_runtime.errors import InputError, RefusedError
+from mpc_runtime.service.files import read_toml, write_atomically
+from mpc_runtime.service.names import check_identifier, split_address
+from mpc_runtime.service.trust.certificates import PARTY_ROLES, Certificate, parse_certificate
+
+CLUSTER_FILE = "cluster.toml"
+FORMAT_VERSION = 1
+EVALUATORS = (0, 1)
+_MAX_CERTIFICATES = 400  # a TLS server lists all their subjects in one field of 64 KiB
+_MAX_LANES = 256
+
+
+class _Member(msgspec.Struct, forbid_unknown_fields=True):
+    certificate: str
+
+
+class _Document(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    id: str
+    protocol: str
+    lanes: list[list[str]]
+    members: list[_Member] = []
+
+
+@dataclass(frozen=True)
+class Cluster:
+    id: str
+    protocol: str
+    lanes: tuple[tuple[str, ...], ...]
+    certificates: tuple[Certificate, ...]
+
+    def __post_init__(self) -> None:
+        check_identifier(self.id, "cluster id")
+        protocol_named(self.protocol)
+        addresses = [split_address(address) for lane in self.lanes for address in lane]
+        if not 0 < len(self.lanes) <= _MAX_LANES or any(len(lane) != len(EVALUATORS) for lane in self.lanes):
+            raise InputError(f"give 1 to {_MAX_LANES} lanes of two addresses each: party 0's and party 1's")
+        if len(set(addresses)) < len(addresses):
+            raise InputError("two parties have the same address; give each its own host or port")
+        if len(self.certificates) > _MAX_CERTIFICATES:
+            raise InputError(f"a cluster can pin {_MAX_CERTIFICATES} certificates; revoke some that are not in use")
+        if len({certificate.public_key.public_numbers() for certificate in self.certificates}) < len(self.certificates):
+            raise InputError("two certificates have the same key; each member needs its own identity")
+        members = {(certificate.name, certificate.role) for certificate in self.certificates}
+        party_roles = [role for _, role in members if role in PARTY_ROLES]
+        if len(dict(members)) < len(members) or len(set(party_roles)) < len(party_roles):
+            raise InputError("a name has two roles, or a party's role has two names; revoke one of the certificates")
+
+    @cached_property
+    def parties(self) -> int:
+        return protocol_named(self.protocol).parties
+
+    @cached_property
+    def _by_pem(self) -> dict[bytes, Certificate]:
+        return {certificate.pem: certificate for certificate in self.certificates}
+
+    def pins(self, certificate: Certificate) -> bool:
+        return certificate.pem in self._by_pem
+
+    def member(self, pem: bytes) -> Certificate:
+        """Who holds the certificate that a TLS peer presented. Connections outlast revocation, so ask every time."""
+        certificate = self._by_pem.get(pem)
+        if certificate is None:
+            raise RefusedError("this certificate is revoked or unknown; ask the operators to pin it in cluster.toml")
+        if not certificate.in_date:
+            raise RefusedError(f"the certificate of {certificate.name} expired on {certificate.expires:%F}; renew it")
+        return certificate
+
+    def party_certificates(self, party: int) -> list[Certificate]:
+        pinned = [each for each in self.certificates if each.party == party and each.in_date]
+        if not pinned:
+            raise RefusedError(
+                f"cluster.toml pins no certificate of party {party} that is in date; its operator must renew it"
+            )
+        return pinned
+
+
+def read_cluster(path: Path) -> Cluster:
+    document = read_toml(path, _Document)
+    if document.format != FORMAT_VERSION:
+        raise InputError(f"{path} has format {document.format}, and this release reads {FORMAT_VERSION}; upgrade")
+    certificates = (
+        parse_certificate(member.certificate.encode(), f"member {number} of {path}")
+        for number, member in enumerate(document.members, 1)
+    )
+    try:
+        return Cluster(document.id, document.protocol, tuple(map(tuple, document.lanes)), tuple(certificates))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def write_cluster(path: Path, cluster: Cluster) -> None:
+    lines = [
+        "# Public. Every member keeps a copy beside its identity.pem. Parties read it again when it changes.",
+        f"format = {FORMAT_VERSION}",
+        f'id = "{cluster.id}"',
+        f'protocol = "{cluster.protocol}"',
+        "",
+        "# For each lane, the addresses at which the others reach party 0 and party 1.",
+        "lanes = [",
+        *(f"    {json.dumps(lane)}," for lane in cluster.lanes),
+        "]",
+    ]
+    for each in cluster.certificates:
+        lines += [
+            "",
+            f"[[members]]  # {each.name} ({each.role}), until {each.expires:%F}",
+            f'certificate = """\n{each.pem.decode()}"""',
+        ]
+    write_atomically(path, ["\n".join([*lines, ""]).encode()], 0o644)
