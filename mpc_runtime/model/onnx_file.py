@@ -27,7 +27,22 @@ def read_model(source: Source) -> onnx.ModelProto:
         raise ModelError(f"{name} has no outputs or no operator set, so it is empty or cut short; export it again")
     if len(model.graph.node) > MAX_NODES:
         raise ModelError(f"{name} has {len(model.graph.node)} nodes, and the limit is {MAX_NODES}")
+    if not _text_is_sound(model):
+        raise ModelError(f"{name} holds a name that is not UTF-8, so it is corrupt; export or download it again")
     return model
+
+
+def _text_is_sound(message: Any) -> bool:
+    """Protobuf hands out bytes where a string does not decode."""
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        return isinstance(message.name, str)
+    for field, content in message.ListFields():
+        values = content if field.is_repeated else [content]
+        if field.type == field.TYPE_STRING and not all(isinstance(value, str) for value in values):
+            return False
+        if field.type == field.TYPE_MESSAGE and not all(map(_text_is_sound, values)):
+            return False
+    return True
 
 
 def _read_file(path: Path) -> onnx.ModelProto:

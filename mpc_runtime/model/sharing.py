@@ -102,7 +102,8 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
     for index, (port, fraction) in enumerate(zip(plan.outputs, first[FRACTIONS].tolist(), strict=True)):
         words = np.asarray(np.add(first[str(index)], second[str(index)]))
         if not passed.all():  # a withheld row may be noise
-            words = (words.reshape(len(passed), words.size // len(passed)) * passed[:, None]).reshape(words.shape)
+            kept = passed[:, None] if passed.any() else passed[:1, None]
+            words = (words.reshape(len(kept), words.size // len(kept)) * kept).reshape(words.shape)
         whole = port.integer and not fraction
         outputs[port.name] = (ring.signed(words) if whole else ring.decode(words, fraction)).astype(port.dtype)
     if not passed.all():

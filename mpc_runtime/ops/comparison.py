@@ -60,7 +60,7 @@ def clip(x: Secret, low: float = -np.inf, high: float = np.inf) -> Secret:
         return _excess(x.settle(signed=True) * sign, bound * sign) * sign + bound
     above = _excess(x, low)
     span = above.lift(high - low)
-    capped = above - (above - span).relu()
+    capped = above - (above - span).but(format=above.format).relu()
     capped = capped.but(bounds=_bounds_at(span, capped.fraction) | ZERO)
     return capped + low if low else capped
 

@@ -1,0 +1,148 @@
+"""Inputs and weights are shared once and then held fixed, so each view here is joint with the client and the owner."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from support import f32, make_model
+from views import ELEMENTS, looks_uniform, record, twice, view_is_uniform
+
+from mpc_runtime.engines.assisted.party import HELPER, Evaluator
+from mpc_runtime.engines.base import Cut
+from mpc_runtime.engines.protocol import split
+from mpc_runtime.engines.protocols import PROTOCOLS
+from mpc_runtime.engines.share import Share
+from mpc_runtime.errors import RangeError
+from mpc_runtime.model.loading import load_model
+from mpc_runtime.model.options import Options
+from mpc_runtime.model.runner import LoadedModel
+from mpc_runtime.model.sharing import combine_outputs, split_inputs, split_weights
+from mpc_runtime.ring.bilinear import Elementwise
+from mpc_runtime.ring.prg import Prg
+from mpc_runtime.ring.words import Ring
+
+THREE = PROTOCOLS["3pc"]
+every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
+rng = np.random.default_rng(0)
+
+
+def every_primitive(protocol, bits):
+    ring = Ring(bits)
+    shares = split(ring.encode(rng.integers(-99, 99, ELEMENTS), 0))
+
+    def work(party, channel):
+        engine = protocol.engine(party, ring, channel)
+        x = Share(shares[party]) if party < 2 else engine.zeros((ELEMENTS,))
+        z = engine.product(Elementwise(), *engine.operands(x, x))
+        y = engine.relu(x, Cut(2, bits // 2))
+        bit = engine.non_negative(engine.truncate(y, Cut(1, bits // 2 + 1)), Cut(0, 14))
+        return engine.release(engine.exact_product(Elementwise(), z, bit))
+
+    return work
+
+
+class Job:
+    def __init__(self, protocol, x, w, body="h = MatMul(x, w) y = Relu(h)"):
+        self.model = load_model(make_model(body, {"x": f32(x)}, {"w": f32(w)}), Options())
+        self.stored = split_weights(self.model, protocol)
+        self.parties = [LoadedModel(self.model.plan, protocol, i, held) for i, held in enumerate(self.stored)]
+        self.request, self.shares = split_inputs(self.model.plan, {"x": x})
+
+    def __call__(self, party, channel):
+        return self.parties[party].run(channel, self.request, [*self.shares, {}][party])
+
+    def answer(self, run):
+        return combine_outputs(self.model.plan, run.results[:2])["y"]
+
+
+def layer(protocol, body="h = MatMul(x, w) y = Relu(h)"):
+    return Job(protocol, rng.normal(size=(1, 64, 64)), rng.normal(size=(64, 64)), body)
+
+
+@every_protocol
+@pytest.mark.parametrize("bits", [64, 32])
+@pytest.mark.parametrize("observer", [0, 1])
+def test_every_primitive_shows_an_evaluator_uniform_bits(protocol, bits, observer):
+    assert view_is_uniform(protocol.parties, every_primitive(protocol, bits), observer)
+
+
+@every_protocol
+@pytest.mark.parametrize("observer", [0, 1])
+def test_a_model_shows_an_evaluator_uniform_bits(protocol, observer):
+    assert view_is_uniform(protocol.parties, layer(protocol), observer)
+
+
+@every_protocol
+def test_sizes_and_plan_are_the_same_whatever_the_secrets(protocol):
+    secrets = [(0.0, 0.0), (-1.5, 0.25), (30000.0, 100.0)]  # the last overflows
+    body = "h = MatMul(x, w) r = Relu(h) y = ArgMax<axis=1>(r)"
+    jobs = [Job(protocol, np.full((2, 8), x), np.full((8, 8), w), body) for x, w in secrets]
+    runs = [record(protocol.parties, job) for job in jobs]
+    assert runs[0].sizes() == runs[1].sizes() == runs[2].sizes()
+    assert len({job.model.plan.to_bytes() for job in jobs}) == 1
+    assert not runs[0].received[HELPER]
+
+
+@every_protocol
+def test_what_a_party_is_given_is_uniform(protocol):
+    first, second = (
+        Job(protocol, np.ones((1, 64, 64)), np.ones((64, 64)), "h = MatMul(x, w) y = Add(h, w)") for _ in "ab"
+    )
+    for party in (0, 1):
+        given = [[*job.stored[party].values(), *job.shares[party].values()] for job in (first, second)]
+        assert len(given[0]) == 3 and looks_uniform([x.reshape(-1) for x in itertools.chain(*given)])
+
+
+@every_protocol
+def test_the_client_gets_nothing_of_a_row_that_overflowed(protocol):
+    job = Job(protocol, [[30000.0, 1], [1, 2]], [[100.0, 3], [1, 4]])
+    with pytest.raises(RangeError) as failure:
+        job.answer(record(protocol.parties, job))
+    assert failure.value.rows == [0]
+    assert not failure.value.outputs["y"][0].any()
+
+
+def client_with_helper():
+    """Whether output shares, and rounding noise, are beyond what a client who also runs the helper can work out."""
+    job = layer(THREE, "y = MatMul(x, w)")
+    first, second = twice(3, job, HELPER)
+    unchecked = Job(THREE, np.ones((1, 64, 64)), 1.0, "y = Mul(w, x)")
+    shares = [run.results[0]["0"].reshape(-1) for run in (first, second, *twice(3, unchecked, HELPER))]
+    hidden = looks_uniform([shares[0] - shares[1], shares[2] - shares[3]])
+    return hidden, np.mean(job.answer(first) != job.answer(second)) > 0.2
+
+
+def test_a_client_who_runs_the_helper_sees_fresh_shares_and_fresh_noise():
+    assert client_with_helper() == (True, True)
+
+
+def test_skipping_the_refresh_is_noticed(monkeypatch):
+    monkeypatch.setattr(Evaluator, "refresh_pad", lambda self, shape, dtype: np.zeros(shape, dtype))
+    assert client_with_helper() == (False, False)
+
+
+def sabotage(monkeypatch, change):
+    """Pass each generator's draws through change(draws so far, the new one). All holders of a key still agree."""
+    honest = Prg.draw
+
+    @functools.wraps(honest)
+    def draw(self, shape, dtype):
+        draws = vars(self).setdefault("draws", [])
+        draws.append(change(draws, honest(self, shape, dtype)))
+        return draws[-1].copy()
+
+    monkeypatch.setattr(Prg, "draw", draw)
+
+
+@pytest.mark.parametrize("position", range(18))
+def test_zeroing_any_one_mask_is_noticed(monkeypatch, position):
+    work = every_primitive(THREE, 64)
+    sabotage(monkeypatch, lambda draws, new: new * (len(draws) != position))
+    assert not view_is_uniform(3, work, 0) and not view_is_uniform(3, work, 1)
+
+
+def test_reusing_a_mask_is_noticed(monkeypatch):
+    work = every_primitive(THREE, 64)
+    sabotage(monkeypatch, lambda draws, new: draws[0] if len(draws) == 1 and new.dtype == draws[0].dtype else new)
+    assert not view_is_uniform(3, work, 0) and not view_is_uniform(3, work, 1)
