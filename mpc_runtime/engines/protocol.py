@@ -44,6 +44,7 @@ class Tariff(ABC):
 
     def __init__(self, ring: Ring) -> None:
         self.ring = ring
+        self.working_bytes = 0  # the most memory that a primitive so far needs at one party, beside its tensors
 
     @abstractmethod
     def start(self) -> Traffic: ...

@@ -39,7 +39,8 @@ def prepare_process(threads: int, protocol: Protocol = PROTOCOLS["3pc"]) -> None
 def estimate(plan: Plan, protocol: Protocol, request: Request) -> Cost:
     """Run the plan on shapes alone. Whatever could go wrong with them goes wrong here, before a share is touched."""
     request.check(plan)
-    engine, weights = DryEngine(protocol.tariff(Ring(plan.ring))), {weight.value for weight in plan.weights}
+    tariff = protocol.tariff(Ring(plan.ring))
+    engine, weights = DryEngine(tariff), {weight.value for weight in plan.weights}
     alive = sum(map(math.prod, request.shapes.values()))
 
     def observe(_: int, values: Mapping[int, Value]) -> None:
@@ -47,7 +48,7 @@ def estimate(plan: Plan, protocol: Protocol, request: Request) -> Cost:
         alive = max(alive, sum(x.size for value, x in values.items() if value not in weights))
 
     execute(plan, engine, request, {}, {}, observe)
-    memory = (_FORMS * alive + _SCRATCH_COPIES * engine.largest) * plan.ring // 8 + _BUFFER_BYTES
+    memory = (_FORMS * alive + _SCRATCH_COPIES * engine.largest) * plan.ring // 8 + _BUFFER_BYTES + tariff.working_bytes
     return Cost(engine.traffic.bytes_sent, engine.traffic.rounds, memory)
 
 

@@ -70,9 +70,6 @@ class TwoPartyEngine(Engine):
             watch(span, z - (value[span] << cut.shift))
         return Share(value.reshape(x.shape))
 
-    def relu(self, x: Share, cut: Cut) -> Share:
-        return self._rectify(x, cut, 1)[0]
-
     def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
         relu, value, sign = self._rectify(x, cut, 3)
         return relu, value, sign
@@ -82,6 +79,9 @@ class TwoPartyEngine(Engine):
         for span, _, numbers in self._cut(x, cut):
             signs[span] = cuts.non_negative(self._gates, numbers, cut.width)
         return Share(signs.reshape(x.shape))
+
+    def relu(self, x: Share, cut: Cut) -> Share:
+        return self._rectify(x, cut, 1)[0]
 
     def release(self, x: Share) -> Words:
         return self._refreshed(x.words)

@@ -39,5 +39,6 @@ class OwnerHeldTariff(TwoPartyTariff):
         if _gains_nothing(self.ring, bilinear, a, b):
             return self.product(bilinear, a, b)
         term = cost(bilinear, a, b, self.ring.bits, bound)
+        self._hold_ciphertexts(term)
         encryptor = OWNER if term.encrypting_side == bound.side else CLIENT
         return self._public_keys({encryptor}) + Traffic(term.bytes_sent, term.waves)

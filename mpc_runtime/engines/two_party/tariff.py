@@ -20,6 +20,11 @@ from mpc_runtime.ring.words import Ring, Shape, spans
 SLICE = 1 << 18
 PRODUCT_SLICE = 1 << 13
 
+# Working memory, as tracemalloc finds it.
+_STATE_BYTES = 16 << 20  # Ferret's secrets and buffers
+_CARRY_OT_BYTES, _WORD_OT_BYTES = 16, 128  # an OT and the arrays made from it
+_LATTICE_GROWTH, _WAVE_BYTES = 12, 128 << 20  # ciphertexts are larger in memory than on the wire
+
 
 def _exchange(count: int, *widths: int) -> Traffic:
     """One round in which each party sends `count` fields of each width."""
@@ -58,6 +63,7 @@ class TwoPartyTariff(Tariff):
             size = math.prod(bilinear.shape(a, b))
             return self._sliced(size, lambda count: self._take(count * ring.bits) + _gilboa(ring, count), PRODUCT_SLICE)
         term = lattice.cost(bilinear, a, b, ring.bits)
+        self._hold_ciphertexts(term)
         return self._public_keys({0, 1}) + Traffic(2 * term.bytes_sent, 2 * term.waves)
 
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
@@ -94,7 +100,14 @@ class TwoPartyTariff(Tariff):
     def _sliced(self, size: int, traffic: Callable[[int], Traffic], step: int = SLICE) -> Traffic:
         return sum((traffic(span.stop - span.start) for span in spans(size, step)), Traffic())
 
-    def _take(self, count: int) -> Traffic:
+    def _hold(self, size: int) -> None:
+        self.working_bytes = max(self.working_bytes, _STATE_BYTES + size)
+
+    def _hold_ciphertexts(self, term: lattice.Cost) -> None:
+        self._hold(min(_LATTICE_GROWTH * term.bytes_sent, _WAVE_BYTES))
+
+    def _take(self, count: int, held_bytes: int = _WORD_OT_BYTES) -> Traffic:
+        self._hold(count * held_bytes)
         setup, self._transfer_setup = self._transfer_setup, Traffic()
         delivery = self._stock.take(count)
         return setup + Traffic(2 * delivery.bytes_sent, delivery.rounds)
@@ -104,7 +117,7 @@ class TwoPartyTariff(Tariff):
 
     def _carry(self, count: int, width: int) -> Traffic:
         digits, levels = half(count) * digit_count(width), tree_levels(width)
-        traffic = self._take(digits * DIGIT_BITS + count * sum(levels))
+        traffic = self._take(digits * DIGIT_BITS + count * sum(levels), _CARRY_OT_BYTES)
         traffic += _exchange(digits, DIGIT_BITS) + _exchange(digits, TABLE_BITS)
         return sum((_exchange(count * pairs, 3) for pairs in levels), traffic)
 

@@ -1,5 +1,6 @@
 """What the suite for all protocols does not reach: slices, both kinds of product, and the state of a request."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -102,3 +103,21 @@ def test_requests_run_side_by_side_and_after_an_aborted_one():
     with ThreadPoolExecutor(4) as pool:
         for x, (result, _) in zip(inputs, pool.map(lambda x: run(relu, x), inputs), strict=True):
             assert np.array_equal(result, np.maximum(x, 0))
+
+
+@pytest.mark.parametrize(("count", "width"), [(5000, 32), (100_000, 8), (100_000, 64)])
+def test_the_declared_working_memory_covers_a_relu(count, width):
+    def program(engine, x):
+        return engine.relu(x, Cut(0, width))
+
+    x, tariff = numbers(count) >> 24, TwoParty().tariff(RING)
+    dry = DryEngine(tariff)
+    program(dry, dry.zeros(x.shape))
+    run(program, x[:5000])  # loads the kernels
+    tracemalloc.start()
+    try:
+        run(program, x)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert tariff.working_bytes / 2 < peak < 2 * (tariff.working_bytes + 6 * x.nbytes)  # both parties are in here
