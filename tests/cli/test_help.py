@@ -1,0 +1,62 @@
+import dataclasses
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from mpc_runtime.cli.root import COMPLETION_VARIABLE, PROGRAM, root
+from mpc_runtime.cli.terminal import printable
+from mpc_runtime.model.options import Options
+
+
+def walk(command, path=()):
+    yield path, command
+    for name, child in getattr(command, "commands", {}).items():
+        yield from walk(child, (*path, name))
+
+
+COMMANDS = dict(walk(root))
+
+
+@pytest.mark.parametrize("path", COMMANDS, ids=" ".join)
+def test_the_help_ends_with_examples_whose_options_exist(path):
+    result = CliRunner().invoke(root, [*path, "--help"])
+    assert result.exit_code == 0
+    examples = result.output.partition("\nExample:\n")[2].splitlines()
+    assert examples and all(" ".join([PROGRAM, *path]) in example for example in examples)
+    if not isinstance(COMMANDS[path], click.Group):
+        flags = {flag for parameter in COMMANDS[path].params for flag in parameter.opts}
+        assert {word for example in examples for word in shlex.split(example) if word.startswith("--")} <= flags
+
+
+def test_every_model_option_has_a_flag():
+    for name in ("run", "check", "deploy", "share-model"):
+        assert {field.name for field in dataclasses.fields(Options)} <= {each.name for each in COMMANDS[name,].params}
+
+
+def test_help_imports_nothing_heavy():
+    heavy = {"numpy", "grpc", "onnx", "numba", "rich", "cryptography"}
+    code = f"import sys, mpc_runtime.cli; print(*{heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("dep", "deploy"), ("models app", "approve"), ("run --fr", "--fraction-bits"), ("run --protocol 3", "3pc")],
+)
+def test_completion(typed, offered):
+    words = {"COMP_WORDS": f"{PROGRAM} {typed}", "COMP_CWORD": str(len(typed.split()))}
+    result = CliRunner().invoke(root, env=words | {COMPLETION_VARIABLE: "bash_complete"})
+    assert result.output.split() == [f"plain,{offered}"]
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_completion_scripts(shell):
+    assert f"{COMPLETION_VARIABLE}={shell}_complete" in CliRunner().invoke(root, ["completion", shell]).output
+
+
+def test_names_cannot_steer_the_terminal():
+    assert printable("é\x1b[2J\r\u202e\udcff\n") == "é\\x1b[2J\\r\\u202e\\udcff\n"
