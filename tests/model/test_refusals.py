@@ -128,19 +128,23 @@ def test_equal_overflows_do_not_cancel(count):
             run_securely(dense([[1024]], "h = MatMul(x, w) y = Relu(h)", x), x)
 
 
-STEPS = [
-    "MatMul({a}, w)",
-    "Mul({a}, s)",
-    "Mul({a}, {b})",
-    "Add({a}, {b})",
-    "Sub({a}, {b})",
-    "Relu({a})",
-    "MaxPool<kernel_shape=[2], pads=[0,1]>({a})",
-]
+# Each step, and how far it can carry the errors e and f of its arguments a and b.
+STEPS = {
+    "MatMul({a}, w)": lambda e, f, a, b, w, s: e * w * 2,
+    "Mul({a}, s)": lambda e, f, a, b, w, s: e * s,
+    "Mul({a}, {b})": lambda e, f, a, b, w, s: e * b + f * a + e * f,
+    "Add({a}, {b})": lambda e, f, *_: e + f,
+    "Sub({a}, {b})": lambda e, f, *_: e + f,
+    "Relu({a})": lambda e, *_: e,
+    "MaxPool<kernel_shape=[2], pads=[0,1]>({a})": lambda e, *_: e,
+}
+ROUNDING = 3 * 2.0**-15  # at most two cuts a step, of 1.5 units each
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
-@given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 5)), min_size=1, max_size=5), st.integers(0, 999))
+@given(
+    st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(0, 5)), min_size=1, max_size=5), st.integers(0, 999)
+)
 def test_large_powers_of_two_are_right_or_refused(steps, seed):
     """Powers of two wrap to exactly zero, which is the hardest overflow to notice."""
     rng = np.random.default_rng(seed)
@@ -151,11 +155,15 @@ def test_large_powers_of_two_are_right_or_refused(steps, seed):
     body = " ".join(
         f"v{i + 1} = {step.format(a=f'v{i}', b=f'v{pick % (i + 1)}')}" for i, (step, pick) in enumerate(steps)
     )
-    x = {"v0": powers((2, 1, 2), 16)}
-    model = make_model(f"{body} y = Identity(v{len(steps)})", x, {"w": powers((2, 2), 11), "s": powers(2, 12)})
+    x, weights = {"v0": powers((2, 1, 2), 16)}, {"w": powers((2, 2), 11), "s": powers(2, 12)}
+    names = [f"v{i + 1}" for i in range(len(steps))]
+    expected = x | onnx_runtime(make_model(body, x, weights, outputs=", ".join(names)), x)
     try:
-        got = run_securely(model, x)["y"]
+        got = run_securely(make_model(body, x, weights, outputs=names[-1]), x)[names[-1]]
     except RangeError:
         return
-    # A rounding error of one step is multiplied by the factors of the next, up to the whole range.
-    np.testing.assert_allclose(got, onnx_runtime(model, x)["y"], rtol=1e-3, atol=4)
+    sizes, errors = {name: float(abs(value).max()) for name, value in (expected | weights).items()}, [0.0]
+    for i, (step, pick) in enumerate(steps):
+        arguments = (sizes[name] for name in (f"v{i}", f"v{pick % (i + 1)}", "w", "s"))
+        errors.append(STEPS[step](errors[i], errors[pick % (i + 1)], *arguments) + ROUNDING)
+    np.testing.assert_allclose(got, expected[names[-1]], rtol=1e-6, atol=errors[-1])
