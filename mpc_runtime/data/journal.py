@@ -51,7 +51,7 @@ class Journal:
             CREATE TABLE IF NOT EXISTS job (version, fingerprint);
             CREATE TABLE IF NOT EXISTS batches (summary, arrays); COMMIT;"""
         )
-        if restart or self._is_empty():
+        if restart or self._has_no_answers():
             with self._database:
                 self._database.execute("DELETE FROM batches")
                 self._database.execute("DELETE FROM job")
@@ -84,14 +84,14 @@ class Journal:
         """Removes the file unless there is something to resume, and tells whether there is."""
         keep = not finished
         with suppress(sqlite3.Error):
-            keep = keep and not self._is_empty()
+            keep = keep and not self._has_no_answers()
         self._database.close()
         if not keep:
             self.path.unlink(missing_ok=True)
         return keep
 
-    def _is_empty(self) -> bool:
-        return self._database.execute("SELECT 1 FROM batches LIMIT 1").fetchone() is None
+    def _has_no_answers(self) -> bool:
+        return self._database.execute("SELECT 1 FROM batches WHERE length(arrays) LIMIT 1").fetchone() is None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
