@@ -9,7 +9,7 @@ from mpc_runtime.engines.base import Engine
 from mpc_runtime.engines.protocol import Arrays
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
-from mpc_runtime.model.operators import find_operator
+from mpc_runtime.model.operators import Operator, find_operator
 from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight
 from mpc_runtime.model.sharing import FRACTIONS, PASSED
 from mpc_runtime.ring.words import Shape
@@ -35,7 +35,7 @@ def execute(
     last_use |= {port.value: -1 for port in plan.outputs}
     for index, node in enumerate(plan.nodes):
         context.format = node.format or plan.format
-        values |= _run_node(index, node, [None if value is None else values[value] for value in node.inputs])
+        values |= _run_node(context, index, node, [None if value is None else values[value] for value in node.inputs])
         if observer:
             observer(index, values)
         for value in {*node.inputs, *node.outputs}:
@@ -79,12 +79,12 @@ def _input(context: Context, port: Port, share: Share) -> Secret:
     return Secret(context, share, port.format.fraction, bounds, Origin.OWN_ROW, port.integer).but(format=port.format)
 
 
-def _run_node(index: int, node: Node, arguments: list[Value | None]) -> dict[int, Value]:
+def _run_node(context: Context, index: int, node: Node, arguments: list[Value | None]) -> dict[int, Value]:
     operator = find_operator(node.operator, node.version)
     if operator is None:
         raise ModelError(f"this release has no operator {node.operator!r}; upgrade the parties")
     try:
-        results: Any = operator.run(*arguments, **node.attributes)
+        results: Any = _apply(context, operator, arguments, node.attributes)
     except PartyError:
         raise
     except MpcError as error:
@@ -100,6 +100,17 @@ def _run_node(index: int, node: Node, arguments: list[Value | None]) -> dict[int
     if any(x.size > MAX_ELEMENTS for x in values.values()):
         raise ShapeError(f"node {index} ({node.operator}) gives over {MAX_ELEMENTS} elements; send smaller batches")
     return values
+
+
+def _apply(context: Context, operator: Operator, arguments: list[Any], attributes: Mapping[str, Any]) -> Any:
+    if operator.clear and not any(isinstance(x, Secret) for x in arguments):
+        with np.errstate(all="ignore"):
+            return operator.clear(*arguments, **attributes)
+    lifted = (
+        Secret.from_public(context, x) if index in operator.secret_inputs and isinstance(x, np.ndarray) else x
+        for index, x in enumerate(arguments)
+    )
+    return operator.run(*lifted, **attributes)
 
 
 def _stored(x: Any) -> Value:

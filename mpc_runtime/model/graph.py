@@ -8,8 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.plan import Port
 from mpc_runtime.ring.words import Words
+
+# By ONNX's numbers. Every real type is held in the same fixed point, so bfloat16 needs no type of its own.
+ELEMENT_TYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "float32",
+}
 
 
 @dataclass
@@ -29,7 +47,13 @@ class Graph:
     steps: list[Step] = field(default_factory=list)
     constants: dict[str, Words] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)  # of the values whose rank is known
+    types: dict[str, int] = field(default_factory=dict)  # ONNX's element types, where known
     _made: int = 0
+
+    def element_type(self, name: str) -> int:
+        if self.types.get(name) not in ELEMENT_TYPES:
+            raise UnsupportedModelError("an unknown or unsupported element type")
+        return self.types[name]
 
     def new_name(self) -> str:
         self._made += 1

@@ -30,6 +30,8 @@ def import_graph(model: onnx.ModelProto) -> Graph:
     graph.ranks = {
         name: len(kind.tensor_type.shape.dim) for name, kind in types.items() if kind.tensor_type.HasField("shape")
     }
+    graph.types = {name: kind.tensor_type.elem_type for name, kind in types.items()}
+    graph.types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
     graph.constants = {tensor.name: _array(tensor) for tensor in model.graph.initializer}
     known = {"", *graph.constants, *(port.name for port in graph.inputs)}
     unsupported: dict[str, list[str]] = defaultdict(list)

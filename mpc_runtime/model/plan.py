@@ -2,13 +2,14 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
 from msgspec import Meta
 
-from mpc_runtime.errors import InputError, ModelError
+from mpc_runtime.errors import InputError, ModelError, ShapeError
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.formats import Format
 
@@ -175,3 +176,13 @@ class Request(Record, frozen=True):
 
 
 UNNAMED = "?"
+
+
+def within_limits(shape: Sequence[int]) -> tuple[int, ...]:
+    """For a shape that a model computes, before anything of that shape is made."""
+    if min(shape, default=0) < 0 or len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+        raise ShapeError(
+            f"the shape {tuple(shape[: MAX_RANK + 1])} is negative, or past the limit of {MAX_ELEMENTS} elements and "
+            f"{MAX_RANK} axes"
+        )
+    return tuple(shape)

@@ -24,14 +24,25 @@ def _operator(step: Step) -> Operator:
     return operator
 
 
+def _private_values(graph: Graph) -> set[str]:
+    """Those that depend on what the inputs hold."""
+    private = {port.name for port in graph.inputs}
+    for step in graph.steps:
+        if private.intersection(step.inputs) and not _operator(step).shape_only:
+            private.update(filter(None, step.outputs))
+    return private
+
+
 def structural_values(graph: Graph) -> set[str]:
     """The values that operators need as structure, with all that those are computed from. They are public."""
     needed: set[str] = set()
+    private = _private_values(graph)
     for step in reversed(graph.steps):
         operator = _operator(step)
         if needed.intersection(filter(None, step.outputs)) and not operator.shape_only:
             needed.update(step.inputs)
         needed.update(name for index, name in enumerate(step.inputs) if index in operator.structure)
+        needed.update({name for index, name in enumerate(step.inputs) if index in operator.public_if_fixed} - private)
     if secret := [port.name for port in graph.inputs if port.name in needed]:
         raise UnsupportedModelError(
             f"a shape, an axis, an index or a bound depends on the inputs {secret}, and parties must know those in "

@@ -181,6 +181,16 @@ class Fixed:
         share = self.context.engine.relu(self.share, self.cut(plan))
         return self.derive(share, Bounds(0, max(0, plan.bounds.high)), plan.fraction).but(format=self.format)
 
+    def split_sign(self) -> tuple[Self, Self, Self]:
+        """From one cut: the ReLU, the settled value, and 1 where that is not negative."""
+        plan = self.plan_cut(self.format, signed=True)
+        relu, value, sign = self.context.engine.split_sign(self.share, self.cut(plan))
+        return (
+            self.derive(relu, Bounds(0, max(0, plan.bounds.high)), plan.fraction).but(format=self.format),
+            self.derive(value, plan.bounds, plan.fraction).but(format=self.format),
+            type(self)(self.context, sign, 0, BIT, self.origin, True),
+        )
+
     def non_negative(self) -> Self:
         """1 where the value is at least zero, else 0. No bit is dropped first, so equal values compare as equal."""
         cut = Cut(0, self.verify().bounds.width)

@@ -6,7 +6,6 @@ from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.registry import elementwise, operator
 from mpc_runtime.ops.shape import along_channels
-from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
 
 
@@ -79,13 +78,3 @@ def batch_normalization(
 @operator("ScaleChannels", factors={1: elementwise}, internal=True)
 def scale_channels(x: Secret, scale: Secret, shift: Secret) -> Secret:
     return x * along_channels(scale, x.ndim) + along_channels(shift, x.ndim)
-
-
-@operator("ReduceMean", structure=(1,))
-def reduce_mean(
-    x: Secret, axes: Words | list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Secret:
-    if x.integer:
-        raise UnsupportedModelError("the mean of integers is not supported; cast them to float first")
-    chosen = [] if axes is None else np.ravel(axes).tolist()
-    return x.mean(chosen or (() if noop_with_empty_axes else None), bool(keepdims))

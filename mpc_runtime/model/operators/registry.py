@@ -4,10 +4,12 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from mpc_runtime.errors import ModelError, UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
+from mpc_runtime.tensor.secret import Secret
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 SummedAxes = Callable[[int], tuple[int, ...]]
@@ -24,18 +26,34 @@ class Operator:
     run: Callable[..., Any]
     since: int = 1  # the first opset with this meaning
     structure: Collection[int] = ()  # the inputs that must be public
+    public_if_fixed: Collection[int] = ()  # the inputs that are public unless they depend on a secret input
     # The inputs that are multiplied with a secret. For a weight of a given rank, the axes that one result sums over:
     # the owner bounds those sums, so `run` must multiply it in just that way.
     factors: Mapping[int, SummedAxes] = field(default_factory=dict)
     outputs: int | None = 1  # the most that it gives
     choices: Mapping[str, Collection[Any]] = field(default_factory=dict)  # attributes with only some values supported
+    learned: Mapping[str, float] = field(default_factory=dict)  # attributes that become the last inputs, by default
+    clear: Callable[..., Any] | None = None  # runs instead where every input is public
     shape_only: bool = False  # the result is public, whatever the inputs
     lowering: bool = False
     internal: bool = False  # lowerings may name it, and models may not
 
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.run)
+
+    @cached_property
+    def secret_inputs(self) -> list[int]:
+        """Those that `run` takes only as secrets. A public array given there is shared first."""
+        hints = [parameter.annotation for parameter in self.signature.parameters.values()]
+        return [index for index, hint in enumerate(hints) if hint in (Secret, Secret | None)]
+
     def add_to(self, graph: Graph, step: Step) -> None:
         """Raises an UnsupportedModelError of a few words."""
-        signature = inspect.signature(self.run)
+        signature = self.signature
+        if self.learned:
+            values = [step.attributes.pop(name, default) for name, default in self.learned.items()]
+            step.inputs += [graph.constant(value) for value in values]
         if unknown := [name for name in step.attributes if name not in signature.parameters]:
             raise UnsupportedModelError(f"attribute {', '.join(unknown)}")
         for name, supported in self.choices.items():
