@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline, by_comparisons
 from mpc_runtime.ring.words import Ring, Shape, Words
 
 if TYPE_CHECKING:
@@ -101,6 +102,10 @@ class Engine(ABC):
     @abstractmethod
     def non_negative(self, x: Share, cut: Cut) -> Share:
         """1 where the cut is not negative, else 0. The guard is not asked."""
+
+    def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
+        """The spline's exact value at the cut, which has no `rows`. A protocol may know a cheaper way."""
+        return by_comparisons(self, x, cut, spline)
 
     @abstractmethod
     def release(self, x: Share) -> Words | None:

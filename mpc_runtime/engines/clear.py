@@ -6,6 +6,7 @@ from mpc_runtime.engines.base import Bound, Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline
 from mpc_runtime.ring.bilinear import Bilinear, broadcast
 from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.words import Words
@@ -71,6 +72,13 @@ class DryEngine(Engine):
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._charge(self._tariff.non_negative(x, cut), self.zeros(x.shape))
 
+    def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
+        traffic = self._tariff.spline(x, cut, spline)
+        return super().spline(x, cut, spline) if traffic is None else self._spline(traffic, x, cut, spline)
+
+    def _spline(self, traffic: Traffic, x: Share, cut: Cut, spline: Spline) -> Share:
+        return self._charge(traffic, self.zeros(x.shape, spread=True))
+
     def release(self, x: Share) -> Words:
         return self._charge(self._tariff.release(x), x).words
 
@@ -123,3 +131,6 @@ class ClearEngine(DryEngine):
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._share(self._cut(self._tariff.non_negative(x, cut), x, Cut(cut.shift, cut.width), cut.width) >= 0)
+
+    def _spline(self, traffic: Traffic, x: Share, cut: Cut, spline: Spline) -> Share:
+        return Share(spline(self._cut(traffic, x, cut, cut.width).reshape(-1)).reshape(x.shape), spread=True)

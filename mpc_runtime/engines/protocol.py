@@ -9,6 +9,7 @@ import numpy as np
 
 from mpc_runtime.engines.base import Bound, Cut, Engine
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline
 from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel
@@ -80,6 +81,10 @@ class Tariff(ABC):
 
     @abstractmethod
     def non_negative(self, x: Share, cut: Cut) -> Traffic: ...
+
+    def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic | None:
+        """None if the engine keeps the default, whose steps are charged one by one."""
+        return None
 
     @abstractmethod
     def release(self, x: Share) -> Traffic: ...

@@ -34,6 +34,9 @@ class Share:
         words = np.asarray(linear(self.words))
         return Share.zeros(words.shape, words.dtype, self.spread) if self.blank else Share(words, self.spread)
 
+    def __getitem__(self, index: Any) -> "Share":
+        return self.map(lambda words: words[index])
+
     def reshape(self, *shape: int) -> "Share":
         return Share(self.words.reshape(shape), self.spread, self.blank)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Protocol
+from mpc_runtime.engines.spline import FEWEST_PIECES, Spline
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.ring.bilinear import MatrixProduct
 from mpc_runtime.ring.words import Ring
@@ -25,5 +26,9 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
         for cut in cuts:
             engine.relu(x, cut)
             engine.truncate(x, cut)
+        for width in (half, half + 1, ring.bits):
+            engine.spline(
+                x[:, :1], Cut(0, width), Spline(np.zeros((FEWEST_PIECES, 3), ring.dtype), 1 + (width < ring.bits), True)
+            )
 
     run_parties(protocol.parties, work)

@@ -10,6 +10,7 @@ from mpc_runtime.engines.clear import ClearEngine, DryEngine
 from mpc_runtime.engines.protocol import split
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.ring.bilinear import Convolution, Elementwise, MatrixProduct
 from mpc_runtime.ring.window import Window
@@ -186,3 +187,21 @@ def test_a_flag_that_belongs_to_no_row_fails_all(bench, whole, expected):
         return engine.guard.verdict(engine, 3)
 
     assert bench.run(program, [[0, 0], [1, 1], [0, 0]], [0, whole]).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("pieces", "step", "spare", "count"),
+    [(32, 1, 0, 1), (64, 9, 0, 301), (32, 13, 2, 300), (128, 3, 16, 300), (32, 4, 3, 0)],
+)
+def test_splines_are_exact(bench, pieces, step, spare, count):
+    rows = numbers(bench.bits, 3 * pieces, 1).reshape(pieces, 3)
+    rows[-1] *= not spare
+    spline = Spline(bench.words(rows), step, gated=spare > 0)
+    cut, rng = Cut(3, spline.period_bits + spare), random.Random(2)
+    inside = [rng.randrange(pieces) * 2**step + rng.choice([0, -1, rng.randrange(2**step)]) for _ in range(count)]
+    x = np.array([*inside, *(v for v in numbers(cut.width, count) if v < pieces << step)], object)
+    expected = [
+        sum(a * (v % 2**step) ** power for power, a in enumerate(rows[(v >> step) % pieces])) * (v >= 0 or not spare)
+        for v in x
+    ]
+    assert bench.run(lambda e, z: e.spline(z, cut, spline), x << 3).tolist() == bench.signed(expected).tolist()

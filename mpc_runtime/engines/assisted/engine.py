@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mpc_runtime.engines.assisted import products, widening
+from mpc_runtime.engines.assisted import products, splines, widening
 from mpc_runtime.engines.assisted.comparison import open_sign
 from mpc_runtime.engines.assisted.opening import open_cut
 from mpc_runtime.engines.assisted.party import CHUNK, SLICE, Evaluator, Helper, Party
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline
 from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.planes import from_plane, plane_words
 from mpc_runtime.ring.words import Words, spans
@@ -58,6 +59,9 @@ class AssistedEngine(Engine):
             else:
                 sign.words[span] = widening.unmask_bits(party, bits)
         return sign.reshape(*x.shape)
+
+    def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
+        return splines.evaluate(self._party, x, cut, spline)
 
     def release(self, x: Share) -> Words | None:
         words = products.gather(self._party, x)

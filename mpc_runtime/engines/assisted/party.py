@@ -36,9 +36,14 @@ class _Party:
             if (bits := bits - 8 * size) > 0:
                 words = words >> 8 * size
 
+    @property
+    def recipient(self) -> int:
+        """Of the next deal."""
+        return int(self._dealt_bytes[1] <= self._dealt_bytes[0])
+
     def _next_recipient(self, count: int, bits: int) -> int:
         """One evaluator is sent its share of a dealt value, and the other draws its own. They take turns by load."""
-        recipient = int(self._dealt_bytes[1] <= self._dealt_bytes[0])
+        recipient = self.recipient
         self._dealt_bytes[recipient] += message_bytes(count, bits)
         return recipient
 

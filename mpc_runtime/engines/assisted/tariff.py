@@ -1,15 +1,19 @@
 """What each primitive sends, to the byte."""
 
+import math
+
 from mpc_runtime.engines.assisted.comparison import code_planes, digit_sizes, gate_planes
 from mpc_runtime.engines.assisted.party import SLICE, message_bytes
 from mpc_runtime.engines.assisted.products import rounds_of
+from mpc_runtime.engines.assisted.splines import SPLINE_SLICE, compared_width, selector_shape
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline
 from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.planes import plane_words
 from mpc_runtime.ring.prg import KEY_BYTES
-from mpc_runtime.ring.words import Shape
+from mpc_runtime.ring.words import Shape, spans
 
 
 class AssistedTariff(Tariff):
@@ -37,6 +41,13 @@ class AssistedTariff(Tariff):
 
     def non_negative(self, x: Share, cut: Cut) -> Traffic:
         return _opening(x.size, cut) + _sign(x.size, cut) + self._words(x.size)
+
+    def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic:
+        traffic, compared = Traffic(), Cut(0, compared_width(cut, spline))
+        for count in (span.stop - span.start for span in spans(x.size, SPLINE_SLICE)):
+            traffic += _opening(count, cut) + _sign(count << spline.gated, compared) + self._words(3 * count, 3)
+            traffic += Traffic(message_bytes(math.prod(selector_shape(count, spline)), 32), 1)
+        return traffic
 
     def release(self, x: Share) -> Traffic:
         return self._words(x.size if x.spread else 0)
