@@ -31,8 +31,8 @@ def _addresses(required: bool) -> options.Decorator:
         required=required,
         metavar="HOST:PORT,HOST:PORT",
         callback=lambda ctx, parameter, lanes: [[address.strip() for address in lane.split(",")] for lane in lanes],
-        help="Where others reach party 0 and party 1; the helper needs no address. Repeat for each further lane."
-        + ("" if required else " [default: 127.0.0.1:7100,127.0.0.1:7101]"),
+        help="Where others reach party 0 and party 1; the helper needs no address, and 2pc-owner takes only party "
+        "0's. Repeat for each further lane." + ("" if required else " [default: 127.0.0.1:7100,127.0.0.1:7101]"),
     )
 
 

@@ -105,6 +105,9 @@ class Protocol(ABC):
         """Shares of a weight that is no operand, for the evaluators that hold weights."""
         return split(words)
 
+    def compile_rare_kernels(self) -> None:  # noqa: B027
+        """Those that small operands do not reach."""
+
     @abstractmethod
     def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
         """What each party stores, so that it holds these weights as operands."""

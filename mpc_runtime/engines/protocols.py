@@ -2,10 +2,10 @@
 
 from mpc_runtime.engines.assisted.protocol import ThreeParty
 from mpc_runtime.engines.protocol import Protocol
-from mpc_runtime.engines.two_party.protocol import TwoParty
+from mpc_runtime.engines.two_party.protocol import OwnerHeld, TwoParty
 from mpc_runtime.errors import InputError
 
-PROTOCOLS: dict[str, Protocol] = {protocol.name: protocol for protocol in (ThreeParty(), TwoParty())}
+PROTOCOLS: dict[str, Protocol] = {protocol.name: protocol for protocol in (ThreeParty(), TwoParty(), OwnerHeld())}
 
 
 def protocol_named(name: str) -> Protocol:

@@ -32,3 +32,4 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
             )
 
     run_parties(protocol.parties, work)
+    protocol.compile_rare_kernels()

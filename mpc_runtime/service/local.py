@@ -47,7 +47,7 @@ class LocalCluster:
         progress: Progress | None = None,
         **settings: Any,
     ) -> None:
-        self.protocol, self.parties = protocol, protocol_named(protocol).parties
+        self.protocol, self.parties = protocol, protocol_named(protocol).servers
         if not 1 <= lanes <= _MAX_LANES:
             raise InputError(f"a local cluster has 1 to {_MAX_LANES} lanes, not {lanes}")
         self._progress = progress or no_progress
@@ -153,7 +153,7 @@ class LocalCluster:
         self.folder = Path(folder or self._scratch or "").absolute()
         if self._scratch:
             cleanup.callback(shutil.rmtree, self._scratch, ignore_errors=True)
-        addresses = [[_reserve_port(cleanup) for _ in EVALUATORS] for _ in range(lanes)]
+        addresses = [[_reserve_port(cleanup) for _ in EVALUATORS[: self.parties]] for _ in range(lanes)]
         init_cluster(self.folder, protocol=self.protocol, addresses=addresses)
         cleanup.callback(_kill, self._processes.values())
         for lane in range(lanes):

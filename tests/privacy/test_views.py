@@ -89,6 +89,9 @@ def test_what_a_party_is_given_is_uniform(protocol):
     first, second = (
         Job(protocol, np.ones((1, 64, 64)), np.ones((64, 64)), "h = MatMul(x, w) y = Add(h, w)") for _ in "ab"
     )
+    if protocol.client_computes:  # nothing is shared: the owner keeps the weights, and the client the input
+        assert not first.stored[1]
+        return
     for party in (0, 1):
         given = [[*job.stored[party].values(), *job.shares[party].values()] for job in (first, second)]
         assert len(given[0]) == 3 and looks_uniform([x.reshape(-1) for x in itertools.chain(*given)])

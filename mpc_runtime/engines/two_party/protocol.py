@@ -19,6 +19,11 @@ class TwoParty(Protocol):
     def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Arrays:
         return stored
 
+    def compile_rare_kernels(self) -> None:
+        from mpc_runtime.engines.two_party.lattice.merging import merge_zeros
+
+        merge_zeros()
+
     def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
         from mpc_runtime.engines.two_party.engine import TwoPartyEngine
 

@@ -20,7 +20,6 @@ from mpc_runtime.service.formats.shares import ShareFiles
 from mpc_runtime.service.names import check_identifier, check_name, matches_version
 from mpc_runtime.service.party_pb2 import Call, Cap, Empty, ModelName
 from mpc_runtime.service.results import Progress, Usage, no_progress
-from mpc_runtime.service.trust.cluster import EVALUATORS
 from mpc_runtime.service.trust.membership import Membership
 
 
@@ -119,7 +118,7 @@ class Client:
         for lane in lanes:
             part = None if rows is None else (rows + lane) // len(lanes)
             call = Call(set_cap=Cap(model=check_name(name), client=client, rows=part))
-            for party in EVALUATORS:
+            for party in self._membership.cluster.evaluators:
                 self._connections.ask(lane, party, call)
 
     def usage(self, name: str) -> list[Usage]:

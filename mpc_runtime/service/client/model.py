@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpc_runtime.errors import InputError, MpcError, StaleModelError
 from mpc_runtime.model.plan import Plan, Request
@@ -20,10 +20,13 @@ from mpc_runtime.service.formats.arrays import Arrays, decode_arrays, encode_arr
 from mpc_runtime.service.formats.headers import ModelCard, ModelInfo
 from mpc_runtime.service.formats.shares import Inputs, combine, write_input_shares
 from mpc_runtime.service.names import check_name, new_request_id
-from mpc_runtime.service.party_pb2 import Call, Infer, ModelName, Reply
-from mpc_runtime.service.results import Progress, Result, Stats
+from mpc_runtime.service.party_pb2 import Call, Infer, ModelName, Reply, Traffic
+from mpc_runtime.service.results import Progress, Result, Stats, no_progress
 from mpc_runtime.transport.scope import Scope
 from mpc_runtime.transport.stream import LinkLostError, Stream
+
+if TYPE_CHECKING:
+    from mpc_runtime.service.client.computing import ClientParty
 
 _REPLACEMENTS_FOLLOWED = 4
 _BATCHES_A_LANE = 2
@@ -48,6 +51,7 @@ class RemoteModel:
 
     def __init__(self, connections: Connections, card: ModelCard, *, pinned: bool) -> None:
         self._connections, self._card, self._pinned = connections, card, pinned
+        self._party: ClientParty | None = None
 
     def __repr__(self) -> str:
         return f"<RemoteModel {self.name} {self.version}>"
@@ -153,8 +157,31 @@ class RemoteModel:
         began: float,
         progress: Progress | None,
     ) -> Result:
-        model, connections = ModelName(name=card.name, version=card.version), self._connections
+        model = ModelName(name=card.name, version=card.version)
         infer = Infer(id=new_request_id(), model=model, request=request.to_bytes(), report_progress=bool(progress))
+        if self._connections.membership.cluster.client_computes:
+            party = self._own_party(card)
+            traffic, outputs = party.compute(self._connections, lane, infer, shares, progress or no_progress)
+        else:
+            traffic, outputs = self._delegate(lane, infer, shares, progress)
+        rounds = max(each.rounds for each in traffic)
+        if progress:
+            progress("computing", rounds, rounds)
+        stats = Stats(time.perf_counter() - began, sum(each.bytes_sent for each in traffic), rounds)
+        return combine(card, infer.id, outputs, stats)
+
+    def _own_party(self, card: ModelCard) -> "ClientParty":
+        from mpc_runtime.service.client.computing import ClientParty
+
+        party = self._party
+        if party is None or party.card is not card:
+            party = self._party = ClientParty(card)
+        return party
+
+    def _delegate(
+        self, lane: int, infer: Infer, shares: Sequence[Arrays], progress: Progress | None
+    ) -> tuple[list[Traffic], list[Arrays]]:
+        connections = self._connections
         with (
             Scope() as scope,
             connections.session(lane, 0) as first,
@@ -171,11 +198,7 @@ class RemoteModel:
                 for frame in upload:
                     stream.send(frame)
             replies, outputs = zip(*(_answer(stream, progress) for stream in streams), strict=True)
-        rounds = max(reply.traffic.rounds for reply in replies)
-        if progress:
-            progress("computing", rounds, rounds)
-        stats = Stats(time.perf_counter() - began, sum(reply.traffic.bytes_sent for reply in replies), rounds)
-        return combine(card, infer.id, outputs, stats)
+        return [reply.traffic for reply in replies], list(outputs)
 
 
 def _unless_party_0_knows_more(scope: Scope, stream: Stream) -> Callable[[], None]:

@@ -51,12 +51,12 @@ class ClusterStatus(msgspec.Struct, frozen=True):
 
 def cluster_status(connections: Connections, bandwidth: bool) -> ClusterStatus:
     cluster = connections.membership.cluster
-    places = [(lane, party) for lane in connections.lanes for party in EVALUATORS]
+    places = [(lane, party) for lane in connections.lanes for party in cluster.evaluators]
     seen = dict(zip(places, in_parallel([partial(_ask, connections, *at, bandwidth) for at in places]), strict=True))
     parties, links = [], []
     for lane in connections.lanes:
         to_helper = []
-        for party in EVALUATORS:
+        for party in cluster.evaluators:
             direct = seen[lane, party]
             parties.append(_party(lane, party, cluster.lanes[lane][party], direct))
             reported = {link.peer: link for link in direct.state.links}

@@ -15,6 +15,7 @@ from mpc_runtime.service.trust.cluster import EVALUATORS
 
 
 def submit(connections: Connections, files: ShareFiles) -> str:
+    connections.membership.cluster.check_share_files()
     (first, header), (second, _) = matching_shares(files, InputShare)
 
     def attempt(lane: int) -> None:
@@ -31,6 +32,7 @@ def submit(connections: Connections, files: ShareFiles) -> str:
 
 
 def fetch(connections: Connections, request_id: str, folder: Path) -> list[Path]:
+    connections.membership.cluster.check_share_files()
     check_identifier(request_id, "request id")
     failure: MpcError = RefusedError(
         f"no output of request {request_id} waits for {connections.membership.name}: it was collected, has expired, "

@@ -79,7 +79,7 @@ def split_model(
         cluster.id, name, cluster.protocol, owner.name, created, secrets.token_hex(16), public_notes, plan.digest,
         plan.to_bytes(),
     )  # fmt: skip
-    shares = split_weights(model, protocol_named(cluster.protocol))
+    shares = split_weights(model, protocol_named(cluster.protocol))[: cluster.parties]
     progress("sharing", 1, 1)
     return Sharing(card, shares, view)
 

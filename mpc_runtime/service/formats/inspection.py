@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import InputError
 from mpc_runtime.service.files import PathLike, file_size, read_chunks
 from mpc_runtime.service.formats import container
@@ -20,6 +21,10 @@ _REVEALS: dict[type[Header], str] = {
     StoredModel: f"{_PUBLIC_PLAN}. Its share is random on its own, but gives the weights with another party's.",
     InputShare: "The model, the client and the input's shape. Its share is encrypted to its party.",
     OutputShare: f"{_PUBLIC_PLAN}, and the client. Its share is random alone, and with the other gives the output.",
+}
+_REVEALS_OF_WHOLE_WEIGHTS: dict[type[Header], str] = {
+    Bundle: f"{_PUBLIC_PLAN}. It holds the whole weights, encrypted to its party.",
+    StoredModel: f"{_PUBLIC_PLAN}, and the whole weights.",
 }
 
 
@@ -38,7 +43,7 @@ def inspect_file(path: PathLike) -> FileInfo:
     if start.startswith(container.MAGIC):
         header = container.verified_header(path, Header)
         kind = type(header)
-        return FileInfo(kind_of(kind), container.FORMAT_VERSION, size, _details(header), _REVEALS[kind])
+        return FileInfo(kind_of(kind), container.FORMAT_VERSION, size, _details(header), _reveals(header))
     if b"PRIVATE KEY-----" in start:
         held = [identity.certificate.info for identity in read_identities(path)]
         reveals = "Private keys. Whoever has this file can act as its member and read what is sent to it."
@@ -53,6 +58,12 @@ def inspect_file(path: PathLike) -> FileInfo:
         reveals = "A member's name, role and public keys."
         return FileInfo("certificate", 1, size, msgspec.to_builtins(read_certificate(path).info), reveals)
     raise InputError(f"{path} is not a bundle, card, share, certificate, identity or cluster file")
+
+
+def _reveals(header: Header) -> str:
+    if isinstance(header, Bundle | StoredModel) and protocol_named(header.card.protocol).client_computes:
+        return _REVEALS_OF_WHOLE_WEIGHTS[type(header)]
+    return _REVEALS[type(header)]
 
 
 def _details(header: Header) -> dict[str, Any]:

@@ -29,6 +29,7 @@ def share_input(client_folder: PathLike, card_file: PathLike, inputs: Inputs, ou
 
 
 def write_input_shares(view: View, card: ModelCard, inputs: Inputs, folder: Path) -> list[Path]:
+    view.cluster.check_share_files()
     check_cluster(view, card.cluster, f"the card of {card.name}")
     request, shares = split_inputs(card.plan, inputs)
     request_id, client, paths = new_request_id(), view.identity.certificate.name, []

@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from mpc_runtime.errors import DeadlineError, RefusedError, StaleModelError
 from mpc_runtime.model.plan import Request
+from mpc_runtime.ring.words import Ring
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import Arrays, decode_arrays
 from mpc_runtime.service.formats.reader import Reader
@@ -23,11 +26,11 @@ from mpc_runtime.service.party.loaded import Loaded
 from mpc_runtime.service.party_pb2 import Call, Empty, Reply, Start, Traffic
 from mpc_runtime.service.trust.cluster import EVALUATORS
 from mpc_runtime.transport.channel import Channel, Link
+from mpc_runtime.transport.reporting import ReportingLink
 from mpc_runtime.transport.scope import Scope, on_cancel
 from mpc_runtime.transport.stream import LinkLostError, Stream
 
 Report = Callable[[int, int], None]
-_REPORT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ def evaluate(party: Party, ledger: Ledger, job: Job, share: Reader, report: Repo
             return _lead(party, ledger, job, share, report)
     except LinkLostError as error:
         raise diagnose(party, error) from None
+
+
+def evaluate_with_client(party: Party, ledger: Ledger, job: Job, stream: Stream) -> tuple[Arrays, Traffic]:
+    """The client is party 1, on its own stream. It keeps the whole input, so this party's share is zero."""
+    with party.admission.admitted(job.memory_bytes), ledger.charged(*job.charge), stream.cancellable():
+        dtype = Ring(job.loaded.card.plan.ring).dtype
+        inputs = {name: np.zeros(shape, dtype) for name, shape in job.request.shapes.items()}
+        wire.send(stream, Reply())
+        return _compute(party, job, {1: stream}, inputs)
 
 
 def assist(party: Party, stream: Stream, start: Start) -> None:
@@ -156,7 +168,7 @@ def _compute(
 ) -> tuple[Arrays, Traffic]:
     start, links = job.start, dict[int, Link](streams)
     if report:
-        links[1] = _Reporting(streams[1], lambda: report(min(channel.rounds, job.rounds), job.rounds))
+        links[1] = ReportingLink(streams[1], lambda: report(min(channel.rounds, job.rounds), job.rounds))
     channel, began, outcome = Channel(links), time.perf_counter(), "done"
     facts = {"request": start.id, "client": start.client, "model": start.model.name, "version": start.model.version}
     logs.audit(party.state, "request", **facts, rows=job.request.rows)
@@ -175,20 +187,3 @@ def _compute(
         party.metrics.sent.inc(channel.bytes_sent)
         party.metrics.seconds.observe(seconds)
         logs.info(f"request {outcome}", **facts, seconds=round(seconds, 4), bytes_sent=channel.bytes_sent)
-
-
-class _Reporting:
-    """A link that reports progress now and then."""
-
-    def __init__(self, link: Link, report: Callable[[], None]) -> None:
-        self._link, self._report = link, report
-        self._reported = time.monotonic()
-
-    def send(self, frame: bytes) -> None:
-        self._link.send(frame)
-
-    def receive(self) -> bytes:
-        if time.monotonic() - self._reported > _REPORT_SECONDS:
-            self._reported = time.monotonic()
-            self._report()
-        return self._link.receive()

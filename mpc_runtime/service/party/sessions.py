@@ -76,10 +76,13 @@ class Sessions:
         with party.activity.working(), requests.time_limit(party, infer.seconds):
             start = Start(id=infer.id, model=infer.model, request=infer.request, client=client)
             job = requests.prepare(party, self.ledger, start, call.body_size)
-            share = wire.body_of(stream, call, f"the share for party {party.number}")
-            outputs, traffic = requests.evaluate(
-                party, self.ledger, job, share, report if infer.report_progress else None
-            )
+            if party.membership.cluster.client_computes:
+                outputs, traffic = requests.evaluate_with_client(party, self.ledger, job, stream)
+            else:
+                share = wire.body_of(stream, call, f"the share for party {party.number}")
+                outputs, traffic = requests.evaluate(
+                    party, self.ledger, job, share, report if infer.report_progress else None
+                )
             with stream.cancellable():
                 wire.send(stream, Reply(traffic=traffic), encode_arrays(outputs))
 

@@ -42,6 +42,7 @@ class Submissions:
 
     def accept(self, client: str, file: Reader) -> None:
         party = self._party
+        party.membership.cluster.check_share_files()
         check_memory(file.remaining, party.settings.memory_bytes)
         header, sealed = container.unpack(file, InputShare)
         check_cluster(party.membership.view, header.cluster, file.source)

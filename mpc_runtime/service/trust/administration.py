@@ -14,7 +14,7 @@ from mpc_runtime.service.trust.cluster import CLUSTER_FILE, Cluster, read_cluste
 from mpc_runtime.service.trust.identity import IDENTITY_FILE, create_identity
 
 Addresses = Sequence[Sequence[str]]
-_DEFAULT_ADDRESSES = (("127.0.0.1:7100", "127.0.0.1:7101"),)
+_DEFAULT_LANE = ("127.0.0.1:7100", "127.0.0.1:7101")
 _FINGERPRINT_PREFIX_DIGITS = 8
 
 
@@ -28,7 +28,7 @@ def init_cluster(
 ) -> list[Path]:
     """Make every member's folder on this machine, which therefore sees every key. Returns the folders."""
     folder = Path(folder)
-    cluster = _empty_cluster(protocol, addresses or _DEFAULT_ADDRESSES)
+    cluster = _empty_cluster(protocol, addresses or [_DEFAULT_LANE[: protocol_named(protocol).servers]])
     members = [(role, role) for role in (*PARTY_ROLES[: cluster.parties], "owner")]
     members += [(check_name(name, "client"), "client") for name in clients]
     if len({name.lower() for name, _ in members}) < len(members):

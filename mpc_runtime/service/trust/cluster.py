@@ -41,10 +41,10 @@ class Cluster:
 
     def __post_init__(self) -> None:
         check_identifier(self.id, "cluster id")
-        protocol_named(self.protocol)
         addresses = [split_address(address) for lane in self.lanes for address in lane]
-        if not 0 < len(self.lanes) <= _MAX_LANES or any(len(lane) != len(EVALUATORS) for lane in self.lanes):
-            raise InputError(f"give 1 to {_MAX_LANES} lanes of two addresses each: party 0's and party 1's")
+        if not 0 < len(self.lanes) <= _MAX_LANES or any(len(lane) != len(self.evaluators) for lane in self.lanes):
+            wanted = "two addresses each: party 0's and party 1's" if self.parties > 1 else "one address each"
+            raise InputError(f"give 1 to {_MAX_LANES} lanes of {wanted}")
         if len(set(addresses)) < len(addresses):
             raise InputError("two parties have the same address; give each its own host or port")
         if len(self.certificates) > _MAX_CERTIFICATES:
@@ -58,7 +58,21 @@ class Cluster:
 
     @cached_property
     def parties(self) -> int:
-        return protocol_named(self.protocol).parties
+        """Those that run as servers."""
+        return protocol_named(self.protocol).servers
+
+    @property
+    def evaluators(self) -> tuple[int, ...]:
+        """Those that have an address."""
+        return EVALUATORS[: self.parties]
+
+    @property
+    def client_computes(self) -> bool:
+        return protocol_named(self.protocol).client_computes
+
+    def check_share_files(self) -> None:
+        if self.client_computes:
+            raise InputError(f"the client is a party under {self.protocol}, so there are no share files; use infer")
 
     @cached_property
     def _by_pem(self) -> dict[bytes, Certificate]:
@@ -106,7 +120,7 @@ def write_cluster(path: Path, cluster: Cluster) -> None:
         f'id = "{cluster.id}"',
         f'protocol = "{cluster.protocol}"',
         "",
-        "# For each lane, the addresses at which the others reach party 0 and party 1.",
+        "# For each lane, the addresses at which the others reach party 0 and, if it is a server, party 1.",
         "lanes = [",
         *(f"    {json.dumps(lane)}," for lane in cluster.lanes),
         "]",

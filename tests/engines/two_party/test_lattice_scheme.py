@@ -9,7 +9,7 @@ from scipy import stats
 
 from mpc_runtime.engines.two_party.lattice import kernels, polynomials, sampling, wire
 from mpc_runtime.engines.two_party.lattice import parameters as sizes
-from mpc_runtime.engines.two_party.lattice.merging import MergingKey, send_merging_key
+from mpc_runtime.engines.two_party.lattice.merging import merge, receive_merging_key, send_merging_key
 from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, MODULUS, PRIMES
 from mpc_runtime.engines.two_party.lattice.polynomials import EVERY_POSITION, to_coefficients, to_slots, zeros
 from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, add_encoded, receive_ciphertexts
@@ -257,7 +257,7 @@ def test_merging_interleaves_and_adds_little_noise(peers, count):
         sampling.uniform(key.prg, polynomial)
     expected = np.stack([phase(key, ciphertext)[::count] for ciphertext in ciphertexts], axis=1).ravel() * count
     send_merging_key(peers[0], key, count)
-    assert rms(centre(phase(key, MergingKey(peers[1], count).merge(ciphertexts)) - expected)) < 2**65
+    assert rms(centre(phase(key, merge(ciphertexts, receive_merging_key(peers[1]))) - expected)) < 2**65
 
 
 def test_a_reply_looks_the_same_whatever_noise_it_hides(peers):

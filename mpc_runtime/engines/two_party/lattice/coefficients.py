@@ -8,7 +8,7 @@ import numpy as np
 from mpc_runtime.engines.two_party.lattice import kernels
 from mpc_runtime.engines.two_party.lattice.cost import CoefficientSchedule, Run
 from mpc_runtime.engines.two_party.lattice.layout import TILES_TOGETHER
-from mpc_runtime.engines.two_party.lattice.merging import MergingKey, send_merging_key
+from mpc_runtime.engines.two_party.lattice.merging import merge, receive_merging_key, send_merging_key
 from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, MODULUS, MOST_MERGED
 from mpc_runtime.engines.two_party.lattice.polynomials import Indices, Residues, place_values, scratch, tables, zeros
 from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, add_encoded, receive_ciphertexts
@@ -110,7 +110,6 @@ class CoefficientMultiplier(_Role):
         self._weights = self.ring.signed(schedule.lowering.weights(operand))
         if schedule.norm is not None:
             self._check_norm(schedule.norm)
-        self._merging: MergingKey | None = None
         channels = np.add.outer(np.arange(layout.spread) * layout.block, np.arange(layout.block))
         taps = (layout.correlation.halo - np.array(layout.correlation.offsets)) * layout.cell
         self._weight_positions = np.add.outer(channels, taps).reshape(-1)
@@ -126,7 +125,7 @@ class CoefficientMultiplier(_Role):
 
     def receive(self, wave: int) -> None:
         if wave == 0 and self.layout.merged > 1:
-            self._merging = MergingKey(self.peer, self.layout.merged)
+            self._merging_key = receive_merging_key(self.peer)
         count = sum(len(run.tiles) for run in self.schedule.waves[wave]) * self.layout.blocks
         self._ciphertexts = receive_ciphertexts(self.peer, count, self.sent_positions, self.schedule.fresh_width)
 
@@ -163,7 +162,7 @@ class CoefficientMultiplier(_Role):
         prg, positions, replies = Prg(fresh_key()), self.reply_positions(job), []
         for products in sums:
             masks = prg.draw(DEGREE, self.ring.dtype)
-            ciphertext = self._merging.merge(products) if self._merging else products[0]
+            ciphertext = merge(products, self._merging_key) if len(products) > 1 else products[0]
             reply = self._key.reply(ciphertext, add_encoded(zeros(), masks, prg), positions, self.ring.bits)
             replies.append((-masks[positions], reply))
         return replies

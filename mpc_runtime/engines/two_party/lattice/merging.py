@@ -35,6 +35,10 @@ def send_merging_key(peer: Peer, key: SecretKey, count: int) -> None:
     key.send(peer, messages, EVERY_POSITION, MODULUS_BITS)
 
 
+def receive_merging_key(peer: Peer) -> Residues:
+    return receive_ciphertexts(peer, LIMBS, EVERY_POSITION, MODULUS_BITS)
+
+
 def _evaluate(ciphertexts: Residues, exponent: int) -> dict[int, Residues]:
     """In place: the sum over j of X^(j e) times the j-th ciphertext, for each e = exponent + 2 DEGREE u / count."""
     count = len(ciphertexts)
@@ -45,16 +49,17 @@ def _evaluate(ciphertexts: Residues, exponent: int) -> dict[int, Residues]:
     return _evaluate(low, exponent) | _evaluate(high, exponent + 2 * DEGREE // count)
 
 
-class MergingKey:
-    def __init__(self, peer: Peer, count: int) -> None:
-        self._generator = _generator(count)
-        self._key = receive_ciphertexts(peer, LIMBS, EVERY_POSITION, MODULUS_BITS)
+def merge(ciphertexts: Residues, key: Residues) -> Residues:
+    """Coefficient count * i + j of the result's phase is `count` times coefficient count * i of the j-th's."""
+    generator = _generator(len(ciphertexts))
+    values, order, space = _evaluate(ciphertexts, 1), automorphism(generator), scratch()
+    total, *others = (values[pow(generator, -power, 2 * DEGREE)] for power in reversed(range(len(values))))
+    for value in others:
+        kernels.add_automorphism(value, total, order, key, tables().forward, tables().inverse, space)
+        total = value
+    return total
 
-    def merge(self, ciphertexts: Residues) -> Residues:
-        """Coefficient count * i + j of the result's phase is `count` times coefficient count * i of the j-th."""
-        values, order, space = _evaluate(ciphertexts, 1), automorphism(self._generator), scratch()
-        total, *others = (values[pow(self._generator, -power, 2 * DEGREE)] for power in reversed(range(len(values))))
-        for value in others:
-            kernels.add_automorphism(value, total, order, self._key, tables().forward, tables().inverse, space)
-            total = value
-        return total
+
+def merge_zeros() -> None:
+    """Compiles the kernels."""
+    merge(zeros(2, 2), zeros(LIMBS, 2))
