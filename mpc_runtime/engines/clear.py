@@ -91,6 +91,10 @@ class ClearEngine(DryEngine):
         self.leads = True
         self.overflowed = False
 
+    @property
+    def failed(self) -> bool:
+        return self.overflowed or self.guard.flagged
+
     def _cut(self, traffic: Traffic, x: Share, cut: Cut, bits: int) -> Words:
         """Signed numbers, wrapped to `bits` bits."""
         self._charge(traffic, x)

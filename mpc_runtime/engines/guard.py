@@ -35,6 +35,7 @@ class Guard:
         self._ring, self._choices = ring, choices
         self._tallies: list[_Tally] = []
         self._flags: list[Share] = []
+        self.unproved = 0  # products whose bounds allow an overflow that it could miss
 
     def watch(self, size: int, cut: Cut) -> Sink:
         """Where the residues of one cut go."""
@@ -62,6 +63,11 @@ class Guard:
         """Fail each of the `rows` equal runs that holds a 1."""
         if bits.size:
             self._flags.append(bits.reshape(rows, -1))
+
+    @property
+    def flagged(self) -> bool:
+        """In the clear alone, where a share is the value."""
+        return any(bits.words.any() for bits in self._flags)
 
     def verdict(self, engine: Engine, rows: int) -> Share | None:
         """For each row, 1 if nothing failed; None if nothing was checked. What was not kept by row fails all rows."""

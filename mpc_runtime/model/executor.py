@@ -1,6 +1,6 @@
 """Running a plan on one party's shares. Sizes are found as it runs, so they may change from request to request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from mpc_runtime.model.operators import Operator, find_operator
 from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight
 from mpc_runtime.model.sharing import FRACTIONS, PASSED
 from mpc_runtime.ring.words import Shape
-from mpc_runtime.tensor.fixed import Context, Operand, Origin
+from mpc_runtime.tensor.fixed import Context, Fixed, Operand, Origin
 from mpc_runtime.tensor.formats import BIT, Bounds
 from mpc_runtime.tensor.output import release
 from mpc_runtime.tensor.secret import Secret, Value
@@ -23,24 +23,28 @@ Observer = Callable[[int, Mapping[int, Value]], None]
 
 
 def execute(
-    plan: Plan, engine: Engine, request: Request, weights: Arrays, inputs: Arrays, observer: Observer | None = None
+    plan: Plan,
+    engine: Engine,
+    request: Request,
+    weights: Arrays,
+    inputs: Arrays,
+    observer: Observer | None = None,
+    witness: Callable[[Fixed], None] | None = None,
 ) -> Arrays:
     """This party's answer to the client. A share that is missing from `weights` or `inputs` is blank."""
     context = Context(engine, plan.format, plan.integer_format, plan.weight_fraction, _independent_rows(plan, request))
+    context.calibrated, context.witness = plan.calibrated, witness
     values: dict[int, Value] = {constant.value: constant.array for constant in plan.constants}
-    values |= {w.value: _weight(context, w, _share(engine, weights, w.name, w.shape)) for w in plan.weights}
+    values |= {w.value: weight_tensor(context, w, _share(engine, weights, w.name, w.shape)) for w in plan.weights}
     for port in plan.inputs:
         values[port.value] = _input(context, port, _share(engine, inputs, port.name, request.shapes[port.name]))
-    last_use = {value: index for index, node in enumerate(plan.nodes) for value in (*node.outputs, *node.inputs)}
-    last_use |= {port.value: -1 for port in plan.outputs}
-    for index, node in enumerate(plan.nodes):
+    for index, (node, dead) in enumerate(zip(plan.nodes, dead_after(plan.nodes, plan.outputs), strict=True)):
         context.format = node.format or plan.format
-        values |= _run_node(context, index, node, [None if value is None else values[value] for value in node.inputs])
+        values |= run_node(context, index, node, [None if value is None else values[value] for value in node.inputs])
         if observer:
             observer(index, values)
-        for value in {*node.inputs, *node.outputs}:
-            if value is not None and last_use[value] == index:
-                del values[value]
+        for value in dead:
+            del values[value]
     outputs = (values[port.value] for port in plan.outputs)
     results = [x if isinstance(x, Secret) else Secret.from_public(context, x) for x in outputs]
     shares, passed = release(context, results)
@@ -50,6 +54,14 @@ def execute(
     if len(passed) < context.rows:
         passed = passed.repeat(context.rows)
     return answer | {PASSED: passed, FRACTIONS: np.array([x.fraction for x in results], np.int64)}
+
+
+def dead_after(nodes: Sequence[Node], outputs: Sequence[Port]) -> Iterator[set[int]]:
+    """For each node, the values that nothing needs after it."""
+    last_use = {value: index for index, node in enumerate(nodes) for value in (*node.outputs, *node.inputs)}
+    last_use |= {port.value: -1 for port in outputs}
+    for index, node in enumerate(nodes):
+        yield {value for value in (*node.inputs, *node.outputs) if value is not None and last_use[value] == index}
 
 
 def _independent_rows(plan: Plan, request: Request) -> int:
@@ -63,11 +75,11 @@ def _share(engine: Engine, arrays: Arrays, name: str, shape: Shape) -> Share:
     return Share(arrays[name]) if name in arrays else engine.zeros(shape)
 
 
-def _weight(context: Context, weight: Weight, share: Share) -> Secret:
+def weight_tensor(context: Context, weight: Weight, share: Share) -> Secret:
     fraction, bounds = weight.format.fraction, BIT if weight.kind == "bit" else Bounds.of_width(weight.format.width)
     if weight.gain:
         return Secret.from_weight(context, Operand(share.words, fraction, bounds, weight.gain, weight.terms))
-    return Secret(context, share, fraction, bounds, integer=weight.kind != "real")
+    return Secret(context, share, fraction, bounds, integer=weight.kind != "real").but(format=weight.format)
 
 
 def _input(context: Context, port: Port, share: Share) -> Secret:
@@ -79,7 +91,7 @@ def _input(context: Context, port: Port, share: Share) -> Secret:
     return Secret(context, share, port.format.fraction, bounds, Origin.OWN_ROW, port.integer).but(format=port.format)
 
 
-def _run_node(context: Context, index: int, node: Node, arguments: list[Value | None]) -> dict[int, Value]:
+def run_node(context: Context, index: int, node: Node, arguments: list[Value | None]) -> dict[int, Value]:
     operator = find_operator(node.operator, node.version)
     if operator is None:
         raise ModelError(f"this release has no operator {node.operator!r}; upgrade the parties")

@@ -3,31 +3,49 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 
 from numpy.typing import ArrayLike
 
 from mpc_runtime.errors import InputError
-from mpc_runtime.tensor.formats import Format
+from mpc_runtime.tensor.formats import RESERVED_BITS, Format
 
-_DEFAULT_RANGE, _DEFAULT_FRACTION = 32768, 16
 _EXTRA_WEIGHT_BITS = 4
+_LEAST_WEIGHT_BITS = 6
+
+Samples = Sequence[Mapping[str, ArrayLike]]
 
 
 @dataclass(frozen=True)
 class Options:
+    """`range` and `fraction_bits` set one format for all tensors. With `calibrate` they are the least that one gets."""
+
     ring: int = 64
     range: float | None = None
     fraction_bits: int | None = None
-    calibrate: Sequence[Mapping[str, ArrayLike]] | None = None
+    calibrate: Samples | None = None
 
     def __post_init__(self) -> None:
-        if self.ring != 64 or self.calibrate is not None:
-            raise InputError("only the 64-bit ring without calibration is available")
-        if self.range is not None and not 1 <= self.range < math.inf:
-            raise InputError(f"the range must be a number of at least 1, not {self.range}")
-        if self.fraction_bits is not None and self.fraction_bits < 1:
-            raise InputError(f"there must be at least one fraction bit, not {self.fraction_bits}")
-        if self.format.width + self.weight_fraction + 4 > self.ring:
+        if not isinstance(self.ring, int) or self.ring not in (32, 64):
+            raise InputError(f"the ring has 32 or 64 bits, not {self.ring!r}")
+        if self.range is not None and not (isinstance(self.range, Real) and 1 <= self.range < 2.0**self.ring):
+            raise InputError(f"the range must be a number from 1 to 2^{self.ring}, not {self.range!r}")
+        if self.fraction_bits is not None and not (
+            isinstance(self.fraction_bits, Integral) and 1 <= self.fraction_bits < self.ring
+        ):
+            raise InputError(f"there must be from 1 to {self.ring - 1} fraction bits, not {self.fraction_bits!r}")
+        if self.calibrate is not None and not (
+            isinstance(self.calibrate, Sequence)
+            and self.calibrate
+            and all(isinstance(sample, Mapping) for sample in self.calibrate)
+        ):
+            raise InputError("calibrate takes a list of one or more samples, each a dictionary of arrays by input name")
+        if self.ring == 32 and self.calibrate is None and self.range is None and self.fraction_bits is None:
+            raise InputError(
+                "no one format suits every model in the 32-bit ring; pass typical inputs with --calibrate "
+                "(calibrate= in Python), or choose --range or --fraction-bits"
+            )
+        if self.weight_fraction < min(_LEAST_WEIGHT_BITS, self.format.fraction + _EXTRA_WEIGHT_BITS):
             raise InputError(
                 f"a range of ±{self.format.limit:g} with {self.format.fraction} fraction bits leaves no room for "
                 f"products in {self.ring} bits; lower --range or --fraction-bits"
@@ -35,9 +53,21 @@ class Options:
 
     @property
     def format(self) -> Format:
-        fraction = self.fraction_bits or _DEFAULT_FRACTION
-        return Format(fraction, fraction + 1 + math.ceil(math.log2(self.range or _DEFAULT_RANGE)))
+        """What is not chosen is ±32768 or 16 fraction bits. In the 32-bit ring it is the rest of half a word."""
+        whole = None if self.range is None else math.ceil(math.log2(self.range))
+        fraction = None if self.fraction_bits is None else int(self.fraction_bits)
+        if fraction is None:
+            fraction = 16 if self.ring == 64 else 8 if whole is None else max(1, 15 - whole)
+        if whole is None:
+            whole = 15 if self.ring == 64 else max(0, 15 - fraction)
+        return Format(fraction, fraction + 1 + whole)
+
+    @property
+    def integer_format(self) -> Format:
+        return Format(0, max(self.ring // 2, self.format.width - self.format.fraction))
 
     @property
     def weight_fraction(self) -> int:
-        return self.format.fraction + _EXTRA_WEIGHT_BITS
+        """A product takes the format's width, these bits and one more. The rest of the word shows an overflow."""
+        room = self.ring - RESERVED_BITS - 1 - self.format.width
+        return room if self.ring == 32 else min(room, self.format.fraction + _EXTRA_WEIGHT_BITS)

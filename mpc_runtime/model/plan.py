@@ -94,6 +94,7 @@ class Plan(Record, frozen=True):
     weights: tuple[Weight, ...]
     constants: tuple[Constant, ...]
     nodes: Annotated[tuple[Node, ...], Meta(max_length=MAX_NODES)]
+    calibrated: bool = False
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

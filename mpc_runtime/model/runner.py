@@ -32,7 +32,8 @@ class Cost:
 def prepare_process(threads: int, protocol: Protocol = PROTOCOLS["3pc"]) -> None:
     """Once, as a party starts."""
     process.reuse_freed_memory()
-    compile_kernels(protocol, Ring(64))
+    for bits in (64, 32):
+        compile_kernels(protocol, Ring(bits))
     process.use_threads(threads)
 
 

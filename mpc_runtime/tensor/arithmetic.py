@@ -15,7 +15,7 @@ from mpc_runtime.ring.bilinear import Bilinear, Elementwise, MatrixProduct, broa
 from mpc_runtime.ring.words import Shape, Words
 from mpc_runtime.tensor import settling
 from mpc_runtime.tensor.fixed import Fixed, Operand, Origin, common_origin, public_bounds
-from mpc_runtime.tensor.formats import ZERO, Bounds, Format
+from mpc_runtime.tensor.formats import RESERVED_BITS, ZERO, Bounds, Format
 
 T = TypeVar("T", bound=Fixed)
 
@@ -27,14 +27,32 @@ def _fits(x: Fixed, fraction: int, bounds: Bounds, integer: bool) -> bool:
     )
 
 
+def _likely_fits(x: Fixed, fraction: int, integer: bool) -> bool:
+    return not integer and settling.likely_fits(x.context.engine.ring.bits, fraction, x.context.format)
+
+
 def _make_room(tensors: Sequence[Fixed], result: Callable[[], tuple[int, Bounds]], integer: bool) -> tuple[int, Bounds]:
     """Settle tensors, the most swollen first, until the result's fraction and bounds fit."""
     waiting = sorted(tensors, key=lambda x: (x.owes_truncation or x.fills_word, x.bounds.width - x.fraction))
     while not _fits(tensors[0], *(outcome := result()), integer):
+        # Settling would prove nothing of a product that may already have wrapped.
+        if any(x.bounds.magnitude >> x.context.engine.ring.bits for x in tensors) and _likely_fits(
+            tensors[0], outcome[0], integer
+        ):
+            break
         if not waiting:
             raise settling.unprovable(tensors[0].context.format)
         waiting.pop().settle()
     return outcome
+
+
+def _coarse_enough(x: T) -> T:
+    """A term whose format is far finer than the sum's must settle further. A copy does, so x keeps its bits."""
+    context, own = x.context, x.format
+    excess = min(x.fraction, own.fraction) - context.format.fraction
+    if x.integer or excess <= 0 or context.format.width + excess <= context.engine.ring.bits - RESERVED_BITS - 2:
+        return x
+    return x.but(format=Format(context.format.fraction, max(4, own.width - own.fraction + context.format.fraction)))
 
 
 def _broadcast_origin(x: Fixed, shape: Shape) -> Origin:
@@ -56,6 +74,7 @@ def as_addend(x: T, values: ArrayLike) -> T:
 
 def add(a: T, b: T, subtract: bool = False) -> T:
     shape, integer = broadcast(a.shape, b.shape), a.integer and b.integer
+    a, b = _coarse_enough(a), _coarse_enough(b)
 
     def result() -> tuple[int, Bounds]:
         fraction = max(a.fraction, b.fraction)
@@ -72,6 +91,7 @@ def add(a: T, b: T, subtract: bool = False) -> T:
 
 def concatenate(tensors: Sequence[T], axis: int) -> T:
     first, integer = tensors[0], all(x.integer for x in tensors)
+    tensors = list(map(_coarse_enough, tensors))
     if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in tensors}) > 1:
         raise ShapeError(f"the shapes {', '.join(str(x.shape) for x in tensors)} cannot be joined on axis {axis}")
 
@@ -143,12 +163,24 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
                 bounds = min(bounds, Bounds(-weight.gain, weight.gain) * other, key=lambda bounds: bounds.magnitude)
         return left_fraction + right_fraction + (not exact), bounds * (1 if exact else 2)
 
+    def spare_bits(x: T) -> tuple[bool, int]:
+        fraction, bounds = scale_of(x)
+        return (id(x) not in targets, bounds.width) if a.context.calibrated else (False, bounds.width - fraction)
+
     while not _fits(a, *(outcome := result()), integer):
-        widest = max(free, key=lambda x: scale_of(x)[1].width - scale_of(x)[0], default=None)
+        if engine.ring.bits == 32 and not integer:
+            if len(targets) < len(free):
+                targets = {id(x): x.format for x in free}
+                continue
+            if _likely_fits(a, outcome[0], integer):
+                engine.guard.unproved += 1
+                break
+        widest = max(free, key=spare_bits, default=None)
         if widest is None or targets.get(id(widest), widest.format).width <= 4:
             raise settling.unprovable(a.context.format)
         target = targets.get(id(widest))
-        targets[id(widest)] = Format(target.fraction, target.width - 1) if target else widest.format
+        coarser = a.context.calibrated and not widest.integer
+        targets[id(widest)] = Format(target.fraction - coarser, target.width - 1) if target else widest.format
     for x in free:
         if id(x) in targets:
             x.settle(targets[id(x)])

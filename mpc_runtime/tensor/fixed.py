@@ -27,6 +27,8 @@ class Context:
     integer_format: Format
     weight_fraction: int
     rows: int = 1  # the inputs' rows, which get a verdict each
+    calibrated: bool = False  # each format's range is needed, so products make room by dropping fraction bits
+    witness: "Callable[[Fixed], None] | None" = None  # calibration sees each tensor that is about to be cut
 
 
 class Origin(enum.Enum):
@@ -149,6 +151,8 @@ class Fixed:
         return settling.plan(self.context.engine.ring.bits, self.fraction, self.bounds, target, signed)
 
     def cut(self, plan: settling.Settlement) -> Cut:
+        if self.context.witness:
+            self.context.witness(self)
         return Cut(plan.shift, plan.width, self.guard_rows if plan.checked else 0)
 
     def forecast(self, target: Format, signed: bool = False) -> tuple[settling.Settlement, bool] | None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+RESERVED_BITS = 3  # the least that a product leaves free at the top of its word, so that the guard sees an overflow
+
 
 class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Signed numbers of `width` bits, of which `fraction` lie after the point."""

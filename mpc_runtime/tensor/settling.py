@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from mpc_runtime.errors import RangeError
-from mpc_runtime.tensor.formats import Bounds, Format
+from mpc_runtime.tensor.formats import RESERVED_BITS, Bounds, Format
+
+NARROW = "pass samples with --calibrate, or narrow --range or --fraction-bits"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,13 @@ def fits(ring_bits: int, fraction: int, bounds: Bounds, target: Format) -> bool:
     return bounds.magnitude <= 1 << ring_bits - 3 or _guard_can_tell(ring_bits, bounds, step)
 
 
+def likely_fits(ring_bits: int, fraction: int, target: Format) -> bool:
+    """What the 32-bit ring settles for where `fits` fails. A value that wraps the word is caught unless it happens to
+    land in the format's range, which takes up little of the word.
+    """
+    return ring_bits == 32 and target.width + fraction - target.fraction <= ring_bits - RESERVED_BITS
+
+
 def _guard_can_tell(ring_bits: int, bounds: Bounds, step: int) -> bool:
     return step < ring_bits and bounds.magnitude <= (1 << ring_bits) - (1 << max(step, 0))
 
@@ -31,7 +40,7 @@ def _guard_can_tell(ring_bits: int, bounds: Bounds, step: int) -> bool:
 def unprovable(target: Format) -> RangeError:
     return RangeError(
         f"with a range of ±{target.limit:g} and {target.fraction} fraction bits, a result could wrap the word "
-        "unnoticed; pass samples with --calibrate, or narrow --range or --fraction-bits"
+        f"unnoticed; {NARROW}"
     )
 
 
@@ -47,6 +56,7 @@ def plan(ring_bits: int, fraction: int, bounds: Bounds, target: Format, signed: 
     if checked:
         rounded = Bounds.of_width(width) * (1 if signed else 3)
     width += not signed
-    if shift + width > ring_bits or (checked and not _guard_can_tell(ring_bits, bounds, shift + width)):
+    caught = shift + width < ring_bits if ring_bits == 32 else _guard_can_tell(ring_bits, bounds, shift + width)
+    if shift + width > ring_bits or (checked and not caught):
         raise unprovable(target)
     return Settlement(shift, width, checked, fraction - shift, rounded)

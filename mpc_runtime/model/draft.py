@@ -1,0 +1,115 @@
+"""A plan before its number formats: what is public, what is secret, and the number of each value."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from mpc_runtime.errors import UnsupportedModelError
+from mpc_runtime.model.graph import Graph, Step
+from mpc_runtime.model.operators import Operator, find_operator
+from mpc_runtime.model.options import Options
+from mpc_runtime.model.plan import PLAN_VERSION, Constant, Node, Plan, Port, Weight
+from mpc_runtime.model.sharing import Model
+from mpc_runtime.model.weights import Parameter
+from mpc_runtime.ring.words import Ring
+from mpc_runtime.tensor.formats import Format
+
+
+def _operator(step: Step) -> Operator:
+    operator = find_operator(step.operator, step.version)
+    assert operator is not None
+    return operator
+
+
+def _private_values(graph: Graph) -> set[str]:
+    """Those that depend on what the inputs hold."""
+    private = {port.name for port in graph.inputs}
+    for step in graph.steps:
+        if private.intersection(step.inputs) and not _operator(step).shape_only:
+            private.update(filter(None, step.outputs))
+    return private
+
+
+def structural_values(graph: Graph) -> set[str]:
+    """The values that operators need as structure, with all that those are computed from. They are public."""
+    needed: set[str] = set()
+    private = _private_values(graph)
+    for step in reversed(graph.steps):
+        operator = _operator(step)
+        if needed.intersection(filter(None, step.outputs)) and not operator.shape_only:
+            needed.update(step.inputs)
+        needed.update(name for index, name in enumerate(step.inputs) if index in operator.structure)
+        needed.update({name for index, name in enumerate(step.inputs) if index in operator.public_if_fixed} - private)
+    if secret := [port.name for port in graph.inputs if port.name in needed]:
+        raise UnsupportedModelError(
+            f"a shape, an axis, an index or a bound depends on the inputs {secret}, and parties must know those in "
+            "the clear; export the model with constants there"
+        )
+    return needed
+
+
+class Draft:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._structural = graph, structural_values(graph)
+        self._numbers: dict[tuple[str, tuple[int, ...] | None], int] = {}
+        self.constants: list[Constant] = []
+        self.parameters: dict[int, Parameter] = {}
+        self.inputs = [replace(port, value=self.number(port.name)) for port in graph.inputs]
+        self.nodes = list(map(self._node, graph.steps))
+        self.outputs = [replace(port, value=self.number(port.name, f"output {port.name!r}")) for port in graph.outputs]
+        self.labels = tuple(step.label for step in graph.steps)
+
+    def number(self, name: str, label: str = "", summed: tuple[int, ...] | None = None) -> int:
+        """A constant is stored once for each way in which it is used."""
+        if (name, summed) not in self._numbers:
+            value = self._numbers[name, summed] = len(self._numbers)
+            array = self._graph.constants.get(name)
+            if array is not None and name in self._structural:
+                self.constants.append(Constant(value, array.dtype.name, array.shape, array.tobytes()))  # type: ignore[arg-type]
+            elif array is not None:
+                self.parameters[value] = Parameter(value, array, label, summed)
+        return self._numbers[name, summed]
+
+    def _node(self, step: Step) -> Node:
+        inputs: list[int | None] = []
+        for index, name in enumerate(step.inputs):
+            array, summed_axes = self._graph.constants.get(name), _operator(step).factors.get(index)
+            multiplied = summed_axes and array is not None and array.dtype.kind == "f" and name not in self._structural
+            summed = summed_axes(array.ndim) if multiplied and summed_axes and array is not None else None
+            inputs.append(self.number(name, step.label, summed) if name else None)
+        outputs = tuple(self.number(name) if name else None for name in step.outputs)
+        return Node(step.operator, _operator(step).since, tuple(inputs), outputs, step.attributes)
+
+    def plan(
+        self,
+        options: Options,
+        integer_format: Format,
+        inputs: Mapping[int, Format],
+        nodes: Mapping[int, Format],
+        weights: Sequence[Weight],
+    ) -> Plan:
+        """Formats go by an input's value and a node's position. What has none gets that of the options."""
+
+        def formatted(port: Port) -> Port:
+            usual = integer_format if port.integer else options.format
+            return replace(port, format=Format(0, 2) if port.dtype == "bool" else inputs.get(port.value, usual))
+
+        return Plan(
+            PLAN_VERSION,
+            options.ring,  # type: ignore[arg-type]
+            options.format,
+            integer_format,
+            options.weight_fraction,
+            tuple(map(formatted, self.inputs)),
+            tuple(self.outputs),
+            tuple(weights),
+            tuple(self.constants),
+            tuple(replace(node, format=nodes.get(index)) for index, node in enumerate(self.nodes)),
+            calibrated=options.calibrate is not None,
+        )
+
+    def model(self, plan: Plan) -> Model:
+        ring = Ring(plan.ring)
+        encoded = {w.name: ring.encode(self.parameters[w.value].array, w.format.fraction) for w in plan.weights}
+        # The owner runs exactly what the parties will read.
+        return Model(Plan.from_bytes(plan.to_bytes()), encoded, self.labels)
