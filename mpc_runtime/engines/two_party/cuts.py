@@ -8,7 +8,7 @@ from mpc_runtime.engines.two_party.packing import holder
 from mpc_runtime.ring.words import Words
 
 
-def _bit(numbers: Words, place: int) -> Bits:
+def bit_at(numbers: Words, place: int) -> Bits:
     return (numbers >> place).astype(np.uint8) & 1
 
 
@@ -22,19 +22,19 @@ def widen_small(gates: Gates, numbers: Words, width: int) -> Words:
         return numbers
     offset = 0 if gates.peer.me else 1 << width - 2
     moved = (numbers + offset) & (1 << width) - 1
-    tops = _bit(moved, width - 1)
+    tops = bit_at(moved, width - 1)
     wraps = tops - gates.private_and(tops, spare, *gates.take((half(tops.size), holder(spare))))
     return moved - offset - (wraps.astype(numbers.dtype) << width)
 
 
-def _signs(gates: Gates, numbers: Words, width: int) -> tuple[Bits, Bits]:
+def signs_of(gates: Gates, numbers: Words, width: int) -> tuple[Bits, Bits]:
     """The carry into the top bit, and 1 where the top bit is 0."""
     carries = carry(gates, numbers, width - 1) & GENERATES
-    return carries, carries ^ _bit(numbers, width - 1) ^ gates.peer.me
+    return carries, carries ^ bit_at(numbers, width - 1) ^ gates.peer.me
 
 
 def non_negative(gates: Gates, numbers: Words, width: int) -> Words:
-    _, signs = _signs(gates, numbers, width)
+    _, signs = signs_of(gates, numbers, width)
     (ots,) = gates.take((half(signs.size), numbers.dtype))
     return gates.to_words(signs, 8 * numbers.itemsize - 1, numbers.dtype, ots)
 
@@ -49,7 +49,7 @@ def rectify(gates: Gates, numbers: Words, width: int, whole_sign: bool) -> tuple
 
     The number is the sum of the shares below their top bits, less 2^(width-1) for the carry and for the sign.
     """
-    carries, signs = _signs(gates, numbers, width)
+    carries, signs = signs_of(gates, numbers, width)
     spare = bit_width(8 * numbers.itemsize, width, whole_sign)
     for_bits, for_select = gates.take((numbers.size, holder(spare)), (numbers.size, numbers.dtype))
     words = gates.to_words(np.concatenate([carries, signs]), spare, numbers.dtype, for_bits)

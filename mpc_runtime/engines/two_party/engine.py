@@ -7,13 +7,14 @@ import numpy as np
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.share import Share
-from mpc_runtime.engines.two_party import cuts
+from mpc_runtime.engines.spline import Spline
+from mpc_runtime.engines.two_party import cuts, splines
 from mpc_runtime.engines.two_party.gates import Bits, Gates
 from mpc_runtime.engines.two_party.lattice.products import Lattice
 from mpc_runtime.engines.two_party.ot.base import derive
 from mpc_runtime.engines.two_party.ot.blocks import Tweaks
 from mpc_runtime.engines.two_party.peer import Peer
-from mpc_runtime.engines.two_party.tariff import PRODUCT_SLICE, SLICE, prefers_transfers
+from mpc_runtime.engines.two_party.tariff import PRODUCT_SLICE, SLICE, SPLINE_SLICE, prefers_transfers
 from mpc_runtime.ring.bilinear import Bilinear, broadcast
 from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Words, spans
@@ -83,6 +84,12 @@ class TwoPartyEngine(Engine):
     def relu(self, x: Share, cut: Cut) -> Share:
         return self._rectify(x, cut, 1)[0]
 
+    def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
+        values = np.empty(x.size, self.ring.dtype)
+        for span, _, numbers in self._cut(x, cut, SPLINE_SLICE):
+            values[span] = splines.evaluate(self._gates, numbers, cut.width, spline)
+        return Share(values.reshape(x.shape), spread=True)
+
     def release(self, x: Share) -> Words:
         return self._refreshed(x.words)
 
@@ -90,13 +97,13 @@ class TwoPartyEngine(Engine):
         pad = self._refresh.draw(words.shape, words.dtype)
         return (np.add if self.leads else np.subtract)(words, pad, out=pad)
 
-    def _cut(self, x: Share, cut: Cut) -> Iterator[tuple[slice, Words, Words]]:
+    def _cut(self, x: Share, cut: Cut, step: int = SLICE) -> Iterator[tuple[slice, Words, Words]]:
         """For each slice: its span, this party's share, and that share without its low bits.
 
         One party rounds up and the other down, and the refresh makes the cut between them uniform.
         """
         words, centre = x.words.reshape(-1), (1 << cut.shift) - 1 if self.leads else 0
-        for span in spans(x.size, SLICE):
+        for span in spans(x.size, step):
             z = self._refreshed(words[span])
             yield span, z, (z + centre) >> cut.shift
 

@@ -63,7 +63,7 @@ class Gates:
         return sent, received - (flips << 1) * received
 
     def both(self, bits: Bits, fields: Words, width: int, ots: Transfers) -> Words:
-        """A shared bit AND each of the `width` shared bits in a byte. One round."""
+        """A shared bit AND each of the `width` shared bits in a field. One round."""
         (theirs,) = self.exchange(((fields ^ ots.zero ^ ots.one) << 1 | bits ^ ots.choices, width + 1))
         shares = (bits ^ theirs & 1) * fields ^ ots.zero ^ ots.chosen ^ ots.choices * (theirs >> 1)
         return shares & (1 << width) - 1
@@ -95,10 +95,14 @@ class Gates:
         sent = ots.zero ^ (bits ^ their_flips) * (ots.zero ^ ots.one)
         return sent.reshape(-1, 2), ots.chosen.reshape(-1, 2)
 
+    def shifted_sum(self, bits: Bits, values: Words, width: int) -> Words:
+        """Shares modulo 2^width of the sum of 2^row times each party's bits times the other's values. One round."""
+        places = np.arange(len(bits), dtype=values.dtype)[:, None]
+        (ots,) = self.take((bits.size, values.dtype))
+        sent, received = self.cross(bits.reshape(-1), values.reshape(-1), range(width, width - len(bits), -1), ots)
+        return ((sent + received).reshape(bits.shape) << places).sum(axis=0, dtype=values.dtype)
+
     def cross_terms(self, a: Words, b: Words) -> Words:
         """Gilboa's product: shares of a0 b1 + a1 b0, from an OT for each bit of a."""
         places = np.arange(8 * a.itemsize, dtype=a.dtype)[:, None]
-        (ots,) = self.take((places.size * a.size, a.dtype))
-        bits = (a >> places).astype(np.uint8).reshape(-1) & 1
-        sent, received = self.cross(bits, np.tile(b, places.size), range(places.size, 0, -1), ots)
-        return ((sent + received).reshape(places.size, -1) << places).sum(axis=0, dtype=a.dtype)
+        return self.shifted_sum((a >> places).astype(np.uint8) & 1, np.tile(b, places.shape), len(places))

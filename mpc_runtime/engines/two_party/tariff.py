@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Callable
+from itertools import starmap
 
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline
 from mpc_runtime.engines.two_party.carry import DIGIT_BITS, TABLE_BITS, digit_count, tree_levels
 from mpc_runtime.engines.two_party.cuts import bit_width
 from mpc_runtime.engines.two_party.gates import half
 from mpc_runtime.engines.two_party.lattice import cost as lattice
 from mpc_runtime.engines.two_party.ot.stock import SETUP_BYTES, SETUP_ROUNDS, Stock
 from mpc_runtime.engines.two_party.packing import packed_words
+from mpc_runtime.engines.two_party.splines import doublings, value_width
 from mpc_runtime.ring.bilinear import Bilinear, Elementwise, broadcast
 from mpc_runtime.ring.prg import KEY_BYTES
 from mpc_runtime.ring.words import Ring, Shape, spans
 
 # Elements that go through their rounds together, which bounds a party's memory.
 SLICE = 1 << 18
+SPLINE_SLICE = 1 << 16
 PRODUCT_SLICE = 1 << 13
 
 # Working memory, as tracemalloc finds it.
@@ -31,8 +35,12 @@ def _exchange(count: int, *widths: int) -> Traffic:
     return Traffic(sum(16 * packed_words(count, width) for width in widths), 1)
 
 
+def _shifted_sum(count: int, rows: int, width: int) -> Traffic:
+    return _exchange(count, *range(width, width - rows, -1)) + Traffic(_exchange(count * rows, 1).bytes_sent)
+
+
 def _gilboa(ring: Ring, count: int) -> Traffic:
-    return _exchange(count, *range(ring.bits, 0, -1)) + Traffic(_exchange(count * ring.bits, 1).bytes_sent)
+    return _shifted_sum(count, ring.bits, ring.bits)
 
 
 def prefers_transfers(ring: Ring, bilinear: Bilinear, a: Shape, b: Shape) -> bool:
@@ -71,14 +79,13 @@ class TwoPartyTariff(Tariff):
 
     def select(self, bits: Share, x: Share) -> Traffic:
         size = math.prod(broadcast(bits.shape, x.shape))
-        return self._sliced(size, lambda count: self._take(count) + _exchange(count, 1, self.ring.bits))
+        return self._sliced(size, self._select)
 
     def withhold(self, passed: Share, x: Share) -> Traffic:
         return self._take(2 * passed.size) + _exchange(2 * passed.size, 1)
 
     def truncate(self, x: Share, cut: Cut) -> Traffic:
-        spare = self.ring.bits - cut.width
-        return self._sliced(x.size, lambda count: self._private_and(count, spare) if spare else Traffic())
+        return self._sliced(x.size, lambda count: self._widen(count, cut.width))
 
     def relu(self, x: Share, cut: Cut) -> Traffic:
         return self._sliced(x.size, lambda count: self._rectify(count, cut.width, whole_sign=False))
@@ -89,6 +96,9 @@ class TwoPartyTariff(Tariff):
     def non_negative(self, x: Share, cut: Cut) -> Traffic:
         bits = self.ring.bits - 1
         return self._sliced(x.size, lambda count: self._carry(count, cut.width - 1) + self._private_and(count, bits))
+
+    def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic:
+        return self._sliced(x.size, lambda count: self._spline(count, cut.width, spline), SPLINE_SLICE)
 
     def release(self, x: Share) -> Traffic:
         return Traffic()
@@ -115,6 +125,12 @@ class TwoPartyTariff(Tariff):
     def _private_and(self, count: int, width: int) -> Traffic:
         return self._take(half(count)) + _exchange(half(count), 1, width)
 
+    def _widen(self, count: int, width: int) -> Traffic:
+        return self._private_and(count, self.ring.bits - width) if width < self.ring.bits else Traffic()
+
+    def _select(self, count: int) -> Traffic:
+        return self._take(count) + _exchange(count, 1, self.ring.bits)
+
     def _carry(self, count: int, width: int) -> Traffic:
         digits, levels = half(count) * digit_count(width), tree_levels(width)
         traffic = self._take(digits * DIGIT_BITS + count * sum(levels), _CARRY_OT_BYTES)
@@ -125,3 +141,14 @@ class TwoPartyTariff(Tariff):
         traffic = self._carry(count, width - 1) + self._take(2 * count)
         traffic += _exchange(count, 1, bit_width(self.ring.bits, width, whole_sign))
         return traffic + _exchange(count, 1, self.ring.bits)
+
+    def _spline(self, count: int, width: int, spline: Spline) -> Traffic:
+        step, bits = spline.step, value_width(spline)
+        levels = [((words + 1) * count, size + 1) for words, size in doublings(spline)]
+        steps = [self._carry(count, width - 1)] if spline.gated else []
+        steps += [self._carry(count, step)] if step else []
+        steps += [self._take(sum(fields for fields, _ in levels)), *starmap(_exchange, levels)]
+        if step:
+            steps += [self._take(count * (step + 1)) + _shifted_sum(count, step + 1, bits) for _ in range(2)]
+            steps.append(self._widen(count, bits))
+        return sum(steps, self._select(count))

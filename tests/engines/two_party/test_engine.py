@@ -11,6 +11,7 @@ from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.clear import DryEngine
 from mpc_runtime.engines.protocol import split
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.spline import Spline
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.engines.two_party.ot.stock import SETUP_ROUNDS
 from mpc_runtime.engines.two_party.protocol import TwoParty
@@ -65,6 +66,18 @@ def test_elementwise_products_by_either_method(count, by_transfers):
     assert np.array_equal(run(lambda engine, x: engine.exact_product(Elementwise(), x, x), x)[0], x * x)
 
 
+@pytest.mark.parametrize(("pieces", "step"), [(32, 12), (256, 5)])
+def test_a_spline_of_small_values_is_exact_in_narrow_products(pieces, step):
+    largest = np.array([2**40 - 2**38, 2 ** (37 - step), 2 ** (37 - 2 * step)])  # their values come close to 2^40
+    rows = np.random.default_rng(0).integers(-largest, largest, (pieces, 3))
+    rows[:2] = largest, -largest
+    x = np.concatenate([[2**step - 1, 2 ** (step + 1) - 1], numbers(3000) % (pieces << step)])
+    spline = Spline(rows.view(np.uint64), step, gated=False)
+    result, traffic = run(lambda engine, x: engine.spline(x, Cut(0, spline.period_bits), spline), x)
+    assert np.array_equal(result, (rows[x >> step] * (x[:, None] % 2**step) ** np.arange(3)).sum(axis=1))
+    assert traffic.bytes_sent < 600 * x.size
+
+
 @pytest.mark.parametrize("share", [0, 2**64 - 1])
 def test_gates_send_uniform_bits_even_when_the_shares_are_constant(share):
     """Nothing but the OTs hides the shares here, for the parties' common refresh is replaced by zeros."""
@@ -83,6 +96,9 @@ def test_gates_send_uniform_bits_even_when_the_shares_are_constant(share):
         engine.exact_product(Elementwise(), x, x)
         for primitive in engine.truncate, engine.split_sign, engine.non_negative:
             primitive(x, Cut(21, 32))
+        engine.spline(x, Cut(21, 32), Spline(np.zeros((128, 3), np.uint64), 9, gated=True))
+        engine.select(x, x)
+        engine.withhold(x.reshape(-1, 1), x.reshape(-1, 1))
 
     run_parties(2, work, Listener)
     assert len(heard) > 100
