@@ -2,10 +2,13 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import mpc_runtime as mpc
+from mpc_runtime.engines.protocols import PROTOCOLS
 
 PEER_SECONDS = 900
 
@@ -27,6 +31,7 @@ class Measurement:
     error: float
     loopback_bytes: int | None = None
     cpu_seconds: float | None = None
+    first_run: tuple[float, int] | None = None  # seconds and bytes, with any one-off set-up
 
 
 @dataclass(frozen=True)
@@ -60,19 +65,35 @@ def _counters(parties: list[psutil.Process]) -> np.ndarray:
 
 def measure(workload: Workload, repeats: int, protocol: str = "3pc", **options: object) -> Measurement:
     """As a client sees it: sharing the input and opening the output are part of the time."""
-    x, expected = (np.load(workload.file(f".{part}.npy")) for part in ("input", "expected"))
     with mpc.LocalCluster(protocol=protocol) as cluster:
         model = cluster.deploy(workload.file(".onnx"), **options)
-        parties, inputs = psutil.Process().children(recursive=True), {model.plan.inputs[0].name: x}
-        runs, errors = [], []
-        for _ in range(1 + repeats):
-            before = _counters(parties)
-            result = model.infer(inputs)
-            runs.append(_counters(parties) - before)
-            errors.append(float(abs(next(iter(result.outputs.values())) - expected).max()))
-        peak = sum(map(_peak_mib, parties))
+        if not PROTOCOLS[protocol].client_computes:
+            return _time_requests(model, workload, repeats, cluster.pids)
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            return pool.submit(
+                _as_party, cluster.folder / "client", model.name, workload, repeats, cluster.pids
+            ).result()
+
+
+def _as_party(folder: Path, name: str, workload: Workload, repeats: int, servers: list[int]) -> Measurement:
+    """A client that computes has a process of its own, which counts like any other party's."""
+    with mpc.connect(folder) as client:
+        return _time_requests(client.model(name), workload, repeats, [*servers, os.getpid()])
+
+
+def _time_requests(model: "mpc.RemoteModel", workload: Workload, repeats: int, pids: list[int]) -> Measurement:
+    x, expected = (np.load(workload.file(f".{part}.npy")) for part in ("input", "expected"))
+    parties, inputs = list(map(psutil.Process, pids)), {model.plan.inputs[0].name: x}
+    runs, errors = [], []
+    for _ in range(1 + repeats):
+        before = _counters(parties)
+        result = model.infer(inputs)
+        runs.append(_counters(parties) - before)
+        errors.append(float(abs(next(iter(result.outputs.values())) - expected).max()))
     seconds, cpu, loopback = map(statistics.median, zip(*runs[1:], strict=True))
-    return Measurement(seconds, result.stats.bytes_sent, result.stats.rounds, peak, max(errors), round(loopback), cpu)
+    stats, peak = result.stats, sum(map(_peak_mib, parties))
+    first = float(runs[0][0]), stats.bytes_sent
+    return Measurement(seconds, stats.bytes_sent, stats.rounds, peak, max(errors), round(loopback), cpu, first)
 
 
 def measure_peer(
@@ -89,7 +110,8 @@ def measure_peer(
         print(f"{peer} {protocol} failed with status {run.returncode}: {run.stderr[-300:]}")
         return None
     line = json.loads(run.stdout.splitlines()[-1])
-    return Measurement(line["seconds"], line["bytes"], line["rounds"], line["peak_rss_mb"], line["max_abs_err"])
+    figures = (line[field] for field in ("seconds", "bytes", "rounds", "peak_rss_mb", "max_abs_err"))
+    return Measurement(*figures, first_run=(line["seconds_per_run"][0], line["first_run_bytes"]))
 
 
 def show(title: str, measurements: dict[str, Measurement | None]) -> None:
@@ -102,6 +124,7 @@ def show(title: str, measurements: dict[str, Measurement | None]) -> None:
         "CPU time": lambda each: each.cpu_seconds and f"{each.cpu_seconds:.2f} s",
         "Sent by all parties": lambda each: f"{each.bytes_sent / 1e6:,.1f} MB",
         "Counted by loopback": lambda each: each.loopback_bytes and f"{each.loopback_bytes / 1e6:,.1f} MB",
+        "First run": lambda each: each.first_run and f"{each.first_run[0]:.2f} s, {each.first_run[1] / 1e6:,.1f} MB",
         "Rounds": lambda each: str(each.rounds),
         "Largest error": lambda each: f"{each.error:.1e}",
         "Peak memory": lambda each: f"{each.peak_mib / 1024:.2f} GiB",

@@ -33,10 +33,10 @@ def with_free_ports(page):
     return page
 
 
-@pytest.mark.parametrize("name", ["tutorial.md", "cli.md"])
+@pytest.mark.parametrize("name", ["tutorial.md", "cli.md", "owner-held.md"])
 def test_the_commands_print_what_the_page_shows(name, tmp_path):
     steps = list(steps_of(with_free_ports((ROOT / "docs" / name).read_text())))
-    assert len(steps) > 10
+    assert len(steps) > 5
     launcher = tmp_path / "bin" / "mpc-runtime"
     launcher.parent.mkdir()
     launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m mpc_runtime "$@"\n')

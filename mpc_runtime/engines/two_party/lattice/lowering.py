@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mpc_runtime.ring.bilinear import Bilinear, Convolution, MatrixProduct, broadcast, pad
+from mpc_runtime.ring.bilinear import Bilinear, Convolution, Elementwise, MatrixProduct, broadcast, pad
 from mpc_runtime.ring.words import Shape, Words
 
 
@@ -173,4 +173,5 @@ class Flattening:
 def lowerings(bilinear: Bilinear, left: Shape, right: Shape) -> list[Lowering]:
     if isinstance(bilinear, Convolution):
         return [Flattening(bilinear, left, right, unfolded) for unfolded in range(len(left) - 1)]
+    assert isinstance(bilinear, MatrixProduct | Elementwise)
     return [Contraction(isinstance(bilinear, MatrixProduct), left, right, side) for side in (True, False)]
