@@ -47,7 +47,8 @@ def _sum_rows(hot: In, table: In, sums: Out) -> None:
 
 def _one_hot(gates: Gates, numbers: Words, spline: Spline, carries: Bits, wanted: Bits) -> Words:
     """Add the shares' piece numbers bit by bit, and with each bit of the sum double the vector. A round a bit."""
-    hot, levels = wanted.astype(np.uint64)[None], doublings(spline)
+    hot: Words = wanted.astype(np.uint64)[None]
+    levels = doublings(spline)
     orders = [((words + 1) * numbers.size, np.uint64) for words, _ in levels]
     for place, ((words, width), ots) in enumerate(zip(levels, gates.take(*orders), strict=True), spline.step):
         own = bit_at(numbers, place)
