@@ -11,7 +11,7 @@ from mpc_runtime.cli.options import Given
 from mpc_runtime.errors import InputError, RangeError, StaleModelError
 
 _share_folder = click.option("--output", "-o", type=options.NEW_FOLDER, required=True, help="A folder for the shares.")
-_wait = click.option("--timeout", type=options.SECONDS, metavar="SECONDS", help="Stop waiting after this long.")
+_wait = click.option("--timeout", type=options.seconds, metavar="SECONDS", help="Stop waiting after this long.")
 
 
 @command(
@@ -20,7 +20,7 @@ _wait = click.option("--timeout", type=options.SECONDS, metavar="SECONDS", help=
 )
 @options.role_folder
 @click.argument("name")
-@options.inputs()
+@options.inputs(required=True)
 @options.results
 @options.pinned_version
 @options.batches
@@ -48,7 +48,7 @@ def infer(
 @command("share-input", example="mpc-runtime share-input cluster/client risk --input patients.csv --output request/")
 @options.role_folder
 @click.argument("model")
-@options.inputs()
+@options.inputs(required=True)
 @_share_folder
 @click.option("--ids", type=options.NEW_FILE, help="Keep the rows' IDs in this file, for `reconstruct --ids`.")
 @options.pinned_version
@@ -78,10 +78,11 @@ def share_input(
             raise InputError("these inputs have no IDs to keep; pass --id-column, or leave --ids out")
         tensors = dataset.whole()
         paths = remote.share_input(tensors, output) if remote else mpc.share_input(folder, model, tensors, output)
+    request = mpc.inspect_file(paths[0]).details["request_id"]
     if ids:
-        write_ids(ids, dataset)
+        write_ids(ids, request, dataset)
     terminal.report(
-        {"model": card.info.name, "version": card.info.version, "files": paths},
+        {"model": card.info.name, "version": card.info.version, "request_id": request, "files": paths},
         *(f"Wrote {path}" for path in paths),
     )
 
@@ -137,25 +138,25 @@ def reconstruct(shares: tuple[Path, ...], ids: Path | None, results: Given, desc
     from mpc_runtime.data.ids import read_ids
     from mpc_runtime.data.jobs import OVERFLOW
     from mpc_runtime.data.writers import Presentation
+    from mpc_runtime.service.formats.headers import OutputShare
+    from mpc_runtime.service.formats.shares import matching_shares
 
+    _, header = matching_shares(_files_or_folder(shares), OutputShare)[0]
+    card, request = header.card, header.request_id
     try:
-        result = mpc.reconstruct(_files_or_folder(shares))
-        outputs, notes, failed = result.outputs, result.notes, []
-        facts = {
-            "model": result.model,
-            "version": result.version,
-            "request_id": result.request_id,
-            "stats": result.stats,
-        }
-        summary = f"Combined request {result.request_id} to {result.model} (version {result.version[:8]})."
+        outputs, failed = mpc.reconstruct(_files_or_folder(shares)).outputs, []
     except RangeError as error:
         if not error.rows or any(values.shape[:1] <= (len(error.rows),) for values in error.outputs.values()):
-            raise
-        outputs, notes, failed, facts, summary = error.outputs, {}, error.rows, {}, "Combined the shares."
+            raise  # no row has an answer
+        outputs, failed = error.outputs, error.rows
+    facts = {"model": card.name, "version": card.version, "request_id": request}
+    summary = f"Combined request {request} to {card.name} (version {card.version[:8]})."
     lengths = {len(values) if values.ndim else None for values in outputs.values()}
     rows = lengths.pop() if len(lengths) == 1 else None
-    id_name, names = read_ids(ids, rows) if ids else ("row", None)
-    presentation = Presentation(**results, labels=arguments.describe(description, Description.from_notes(notes)).labels)
+    id_name, names = read_ids(ids, request, rows) if ids else ("row", None)
+    presentation = Presentation(
+        **results, labels=arguments.describe(description, Description.from_notes(card.notes)).labels
+    )
     presentation.check(list(outputs), [ids] if ids else [])
     answers = presentation.deliver(Answers(outputs, rows, names, id_name, dict.fromkeys(failed, OVERFLOW)))
     scoring.show(scoring.Outcome(answers, facts, summary), presentation)

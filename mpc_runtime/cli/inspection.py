@@ -26,10 +26,17 @@ def inspect(file: Path) -> None:
     info = _inspect_model(file) if file.suffix.lower() == ".onnx" else mpc.inspect_file(file)
     rows = [("Kind", info.kind), ("Format version", info.format_version), ("Size", terminal.size(info.size))]
     for name, value in info.details.items():
-        text = value if isinstance(value, str) else json.dumps(value)
-        shortened = text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}... (all of it with --json)"
-        rows.append((name.replace("_", " ").capitalize(), shortened))
+        for index, item in enumerate(value if isinstance(value, list) else [value]):
+            text = _text(item)
+            shortened = text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}... (all of it with --json)"
+            rows.append(("" if index else name.replace("_", " ").capitalize(), shortened))
     terminal.report(info, terminal.aligned([*rows, ("Reveals", info.reveals)]))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {item if isinstance(item, str) else json.dumps(item)}" for key, item in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _inspect_model(path: Path) -> "mpc.FileInfo":

@@ -15,7 +15,7 @@ from mpc_runtime.cli.options import Given
     "mpc-runtime run resnet50.onnx --input photos/ --image imagenet --labels classes.txt --top 3"
 )
 @click.argument("model", type=options.FILE)
-@options.inputs()
+@options.inputs(required=True)
 @options.results
 @options.protocol
 @options.formats

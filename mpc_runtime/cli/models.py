@@ -101,7 +101,7 @@ def approve(folder: Path, name: str, version: str, state: Path | None) -> None:
 @click.argument("bundle", type=options.FILE)
 @options.state
 def install(folder: Path, bundle: Path, state: Path | None) -> None:
-    """Take this party's bundle as a file, which also approves it (operator)."""
+    """Take and approve this party's bundle as a file (operator)."""
     info = mpc.install_bundle(folder, bundle, state=state)
     terminal.report(info, f"Installed {info.name}, version {info.version}. It serves once its owner has run `deploy`.")
 

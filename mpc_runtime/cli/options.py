@@ -16,7 +16,13 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
-SECONDS = click.FloatRange(min=0, min_open=True, max=1e7)
+MAX_SECONDS = 30 * 86400
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) <= MAX_SECONDS:
+        raise ValueError(f"give a number of seconds above 0 and up to {MAX_SECONDS}")
+    return float(text)
 
 
 def group(argument: str, **options: Any) -> Decorator:
@@ -109,22 +115,25 @@ description = group(
 )
 
 
-def inputs(required: bool = True) -> Decorator:
-    return group(
-        "inputs",
-        files=option(
-            "--input",
-            "-i",
-            multiple=True,
-            required=required,
-            metavar="[NAME=]FILE",
-            shell_complete=_complete_input,
-            help="A .npy, .npz, .csv or .json file, an image, or a folder of images. Repeat for several inputs.",
-        ),
-        id_column=option(metavar="NAME", help="A column that names the rows. It stays on this machine."),
-        header=option("--header/--no-header", default=None, help="Whether a CSV file starts with column names."),
-        decimal=option(type=click.Choice(["point", "comma"]), help="A CSV file's decimal mark, if it is in doubt."),
+_TABLE = {
+    "id_column": option(metavar="NAME", help="A column that names the rows. It stays on this machine."),
+    "header": option("--header/--no-header", default=None, help="Whether a CSV file starts with column names."),
+    "decimal": option(type=click.Choice(["point", "comma"]), help="A CSV file's decimal mark, if it is in doubt."),
+}
+samples = group("inputs", **_TABLE)  # for commands whose only data is that of --calibrate
+
+
+def inputs(required: bool) -> Decorator:
+    files = option(
+        "--input",
+        "-i",
+        multiple=True,
+        required=required,
+        metavar="[NAME=]FILE",
+        shell_complete=_complete_input,
+        help="A .npy, .npz, .csv or .json file, an image, or a folder of images. Repeat for several inputs.",
     )
+    return group("inputs", files=files, **_TABLE)
 
 
 results = group(
@@ -138,5 +147,5 @@ batches = group(
     "batches",
     batch_size=option(type=POSITIVE, metavar="ROWS", help="Rows in one request. [default: by the model's size]"),
     restart=option(is_flag=True, default=None, help="Discard an unfinished job instead of resuming it."),
-    timeout=option(type=SECONDS, metavar="SECONDS", help="Give up on a request after this long."),
+    timeout=option(type=seconds, metavar="SECONDS", help="Give up on a request after this long."),
 )

@@ -25,20 +25,21 @@ _name = click.option("--name", help="The name that clients ask for. [default: fr
 @click.argument("model", type=options.FILE_OR_FOLDER)
 @_name
 @options.formats
+@options.samples
 @options.description
-def deploy(folder: Path, model: Path, name: str | None, formats: Given, description: Given) -> None:
+def deploy(folder: Path, model: Path, name: str | None, formats: Given, inputs: Given, description: Given) -> None:
     """Split a model into shares, and upload them to the parties.
 
     DIR is an owner's folder. MODEL is an ONNX file, or a folder that `share-model` wrote. A model of the same name is
     replaced. Column names, labels and image options are stored with the model, and all parties and clients see them.
     """
-    if model.is_dir() and (name or formats or description):
+    if model.is_dir() and (name or formats or inputs or description):
         raise click.UsageError("bundles are already made; give the model's options to `share-model`")
     with terminal.progress_bars() as progress, mpc.connect(folder) as owner:
         if model.is_dir():
             deployed = owner.deploy_bundles(model, progress)
         else:
-            loaded, name, notes = _prepare(model, name, formats, description, progress)
+            loaded, name, notes = _prepare(model, name, formats, inputs, description, progress)
             deployed = owner.deploy(loaded, name, notes=notes, progress=progress)
     terminal.report(deployed.info, f"Deployed {deployed.name}, version {deployed.version}.")
 
@@ -49,26 +50,29 @@ def deploy(folder: Path, model: Path, name: str | None, formats: Given, descript
 @click.option("--output", "-o", type=options.NEW_FOLDER, required=True, help="A folder for the bundles.")
 @_name
 @options.formats
+@options.samples
 @options.description
-def share_model(folder: Path, model: Path, output: Path, name: str | None, formats: Given, description: Given) -> None:
+def share_model(
+    folder: Path, model: Path, output: Path, name: str | None, formats: Given, inputs: Given, description: Given
+) -> None:
     """Write a model's bundles, each encrypted to its party.
 
     DIR is an owner's folder. This needs no network. Upload the bundles with `deploy`, or hand one to its operator for
     `models install`. The model.card beside them is public, and lets a client use `share-input` offline.
     """
     with terminal.progress_bars() as progress:
-        loaded, name, notes = _prepare(model, name, formats, description, progress)
+        loaded, name, notes = _prepare(model, name, formats, inputs, description, progress)
         paths = mpc.share_model(folder, loaded, output, name, notes=notes, progress=progress)
     terminal.report({"files": paths}, *(f"Wrote {path}" for path in paths))
 
 
 def _prepare(
-    path: Path, name: str | None, formats: Given, description: Given, progress: terminal.Progress
+    path: Path, name: str | None, formats: Given, inputs: Given, description: Given, progress: terminal.Progress
 ) -> tuple["Model", str, dict[str, Any]]:
     from mpc_runtime.cli import arguments
     from mpc_runtime.service.names import safe_name
 
-    files = arguments.input_files({}, arguments.describe(description))
+    files = arguments.input_files(inputs, arguments.describe(description))
     with terminal.stage(progress, "loading"):
         loaded = arguments.load(path, formats, files)
     return loaded, safe_name(path.stem) if name is None else name, files.description.to_notes()

@@ -10,7 +10,7 @@ import click
 import mpc_runtime as mpc
 from mpc_runtime.cli import options, terminal
 from mpc_runtime.cli.base import command
-from mpc_runtime.cli.options import POSITIVE, SECONDS, Given, option
+from mpc_runtime.cli.options import POSITIVE, Given, option
 
 
 def _byte_count(text: str) -> int:
@@ -39,9 +39,15 @@ _settings = options.group(
     require_approval=_setting(
         "require-approval", is_flag=True, default=None, help="Hold deploys for `models approve`."
     ),
-    output_seconds=_setting("output-seconds", type=SECONDS, metavar="N", help="How long unfetched outputs are kept."),
-    request_seconds=_setting("request-seconds", type=SECONDS, metavar="N", help="The longest that a request may take."),
-    drain_seconds=_setting("drain-seconds", type=SECONDS, metavar="N", help="Time for requests to finish at shutdown."),
+    output_seconds=_setting(
+        "output-seconds", type=options.seconds, metavar="N", help="How long unfetched outputs are kept."
+    ),
+    request_seconds=_setting(
+        "request-seconds", type=options.seconds, metavar="N", help="The longest that a request may take."
+    ),
+    drain_seconds=_setting(
+        "drain-seconds", type=options.seconds, metavar="N", help="Time for requests to finish at shutdown."
+    ),
 )
 
 
@@ -63,7 +69,7 @@ def party(folder: Path, settings: Given) -> None:
 @command(example="mpc-runtime ready cluster/party0")
 @options.role_folder
 @options.state
-@click.option("--wait", type=SECONDS, metavar="SECONDS", help="Wait up to this long for the party to be ready.")
+@click.option("--wait", type=options.seconds, metavar="SECONDS", help="Wait up to this long for the party to be ready.")
 @click.pass_context
 def ready(ctx: click.Context, folder: Path, state: Path | None, wait: float | None) -> None:
     """Exit with 0 if this machine's party is ready to serve.

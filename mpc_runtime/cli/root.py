@@ -1,5 +1,8 @@
 """The top command, its list of subcommands, and shell completion."""
 
+import io
+import sys
+
 import click
 
 from mpc_runtime.cli import check, client, demo, inspection, keys, local, models, owner, party, status
@@ -47,4 +50,6 @@ def root() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an ID may not fit the terminal's encoding
     root.main(prog_name=PROGRAM, complete_var=COMPLETION_VARIABLE)

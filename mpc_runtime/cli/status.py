@@ -17,7 +17,7 @@ EXPIRY_WARNING_DAYS = 30
 @command(example="mpc-runtime status cluster/client")
 @options.role_folder
 @click.option("--bandwidth/--no-bandwidth", default=True, help="Measure each link's bandwidth, by sending test data.")
-@click.option("--wait", type=options.SECONDS, metavar="SECONDS", help="Wait up to this long for a healthy cluster.")
+@click.option("--wait", type=options.seconds, metavar="SECONDS", help="Wait up to this long for a healthy cluster.")
 @click.pass_context
 def status(ctx: click.Context, folder: Path, bandwidth: bool, wait: float | None) -> None:
     """Check each party, and each link between parties.

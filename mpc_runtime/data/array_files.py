@@ -25,11 +25,11 @@ def read_numpy(path: Path, ports: Sequence[Port], columns: Sequence[str], option
         try:
             loaded = np.load(path, mmap_mode="r", allow_pickle=False)
             if isinstance(loaded, np.ndarray):
-                return _unnamed(path, loaded, ports, options)
+                return _unnamed(path, loaded, ports)
             with loaded:
                 check_size(path, sum(member.file_size for member in loaded.zip.infolist()), MAX_ARRAY_BYTES)
                 if len(loaded) == 1 == len(ports):
-                    return _unnamed(path, np.asarray(loaded[loaded.files[0]]), ports, options)
+                    return _unnamed(path, np.asarray(loaded[loaded.files[0]]), ports)
                 return _named(path, loaded, ports, options)
         except _DAMAGE:
             raise InputError(
@@ -46,7 +46,7 @@ def read_json(path: Path, ports: Sequence[Port], columns: Sequence[str], options
         value = [value]
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return read_table(_records(path, value), ports, columns, options)
-    return _unnamed(path, value, ports, options)
+    return _unnamed(path, value, ports)
 
 
 def _parse(path: Path) -> Any:
@@ -81,12 +81,10 @@ def _records(path: Path, records: list[Any]) -> Table:
     return Table(path, names, len(names), enumerate(cells, 1), unit="record")
 
 
-def _unnamed(path: Path, value: Any, ports: Sequence[Port], options: TableOptions) -> Dataset:
+def _unnamed(path: Path, value: Any, ports: Sequence[Port]) -> Dataset:
     if len(ports) > 1:
         names = listed([port.name for port in ports])
         raise InputError(f"{path} holds one array, and the model has the inputs {names}; use --input NAME=FILE")
-    if options.id_column is not None:
-        raise InputError(f"{path} holds one array and no IDs; leave --id-column out")
     return Dataset({ports[0].name: _array(path, value, ports[0])})
 
 

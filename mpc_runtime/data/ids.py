@@ -9,21 +9,23 @@ from mpc_runtime.errors import InputError
 from mpc_runtime.service.files import write_atomically
 
 
-def write_ids(path: Path, dataset: Dataset) -> None:
-    write_atomically(path, [json.dumps({"version": 1, "name": dataset.id_name, "ids": dataset.ids}).encode()])
+def write_ids(path: Path, request: str, dataset: Dataset) -> None:
+    write_atomically(
+        path, [json.dumps({"version": 1, "request": request, "name": dataset.id_name, "ids": dataset.ids}).encode()]
+    )
 
 
-def read_ids(path: Path, rows: int | None) -> tuple[str, list[str]]:
+def read_ids(path: Path, request: str, rows: int | None) -> tuple[str, list[str]]:
     with open_text(path, MAX_JSON_BYTES) as text:
         try:
             stored = json.load(text)
         except (ValueError, RecursionError):
             stored = None
     match stored:
-        case {"version": 1, "name": str(name), "ids": list(ids)}:
+        case {"version": 1, "request": stored_request, "name": str(name), "ids": list(ids)}:
+            if stored_request != request:
+                raise InputError(f"{path} holds the IDs of another request; give the file that was made for {request}")
             if len(ids) != rows:
-                raise InputError(
-                    f"{path} has {len(ids)} IDs, and the answer has {rows or 'no'} rows; it is another request's"
-                )
+                raise InputError(f"the answer does not have one row for each ID in {path}; leave --ids out")
             return name, list(map(str, ids))
     raise InputError(f"{path} is not a file that `share-input --ids` wrote")

@@ -1,8 +1,10 @@
 """`infer` and the steps with share files, against real parties."""
 
 import csv
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +90,28 @@ def test_a_job_resumes_without_running_finished_rows_again(cli, owner, name, row
     np.testing.assert_allclose(np.load("out.npy"), expected(rows), atol=TOLERANCE)
 
 
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_job_resumes_after_a_signal(cli, owner, client, name, rows, stop, status):
+    rows = np.tile(rows, (500, 1))
+    job = ("infer", client, name, *write_table(rows), "--output", "out.npy")
+    command = [sys.executable, "-m", "mpc_runtime", *job, "--batch-size", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while (
+                process.poll() is None
+                and sum(each["rows"] for each in cli("models", "usage", owner, name, "--json")) < 20
+            ):
+                time.sleep(0.05)
+            process.send_signal(stop)
+            _, printed = process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert process.returncode == status and "Traceback" not in printed
+    assert 0 < cli(*job, "--json")["resumed_rows"] < len(rows)
+    np.testing.assert_allclose(np.load("out.npy"), expected(rows), atol=TOLERANCE)
+    assert [path.name for path in Path().glob("out*")] == ["out.npy"]
+
+
 @pytest.mark.parametrize("change", ["input", "model"])
 def test_a_job_never_resumes_with_other_inputs_or_another_version(cli, owner, name, rows, interrupted, change):
     if change == "input":
@@ -148,6 +172,9 @@ def test_shares_as_files_from_an_offline_card(cli, owner, client, name, rows):
     assert [failure["id"] for failure in report["failed"]] == ["p2"]
     answers = [row["y"] for row in report["results"] if "y" in row]
     np.testing.assert_allclose(answers, np.delete(expected(rows), 2, 0), atol=TOLERANCE)
+    assert report["version"] == version
+    cli("share-input", client, name, *write_table(rows[::-1]), "--ids", "other.json", "-o", "other")
+    assert "another request" in cli("reconstruct", "answer", "--ids", "other.json", status=2)
     assert version in cli("inspect", "bundles/model.card")
     for file in [*files, "request/input0.share", "bundles/party0.bundle", "model.onnx", client / "identity.pem"]:
         assert cli("inspect", file, "--json")["reveals"]
