@@ -27,7 +27,9 @@ def is_row_wise(plan: Plan) -> bool:
     """Whether the first axis of every input and output counts examples: an open batch, or a batch of one."""
     first = {port.shape[0] if port.shape else None for port in plan.outputs if not port.any_rank}
     fixed = {size for size in first if not isinstance(size, str)}
-    return not fixed if plan.batched else fixed <= {1} and all(port.shape[:1] == (1,) for port in plan.inputs)
+    if plan.batched:
+        return not fixed and not plan.mixes_rows
+    return fixed <= {1} and all(port.shape[:1] == (1,) for port in plan.inputs)
 
 
 def default_batch_size(plan: Plan, dataset: Dataset) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from mpc_runtime.engines.base import Bound, Cut, Engine
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
-from mpc_runtime.ring.prg import Prg, fresh_key
+from mpc_runtime.ring.prg import Prg, Seeded, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mpc_runtime.ring.bilinear import Bilinear
 
 Arrays = dict[str, Words]
+Weights = Mapping[str, Words | Seeded]
 EVALUATORS = 2  # parties 0 and 1 hold the shares of inputs, outputs and all weights but operands
 
 
@@ -113,7 +114,7 @@ class Protocol(ABC):
         """What each party stores, so that it holds these weights as operands."""
 
     @abstractmethod
-    def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Arrays:
+    def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Weights:
         """One party's operands by name, from what it stored."""
 
     @abstractmethod

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpc_runtime.engines.base import Engine
-from mpc_runtime.engines.protocol import Arrays
+from mpc_runtime.engines.protocol import Arrays, Weights
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
 from mpc_runtime.model.operators import Operator, find_operator
@@ -22,11 +22,25 @@ from mpc_runtime.tensor.secret import Secret, Value
 Observer = Callable[[int, Mapping[int, Value]], None]
 
 
+class _Values(dict[int, Value]):
+    """A weight joins when it is first read, since a party may hold it as a seed."""
+
+    def __init__(self, plan: Plan, context: Context, held: Weights) -> None:
+        super().__init__({constant.value: constant.array for constant in plan.constants})
+        self._weights = {weight.value: weight for weight in plan.weights}
+        self._context, self._held, self._format = context, held, plan.format
+
+    def __missing__(self, value: int) -> Value:
+        weight = self._weights[value]
+        x = weight_tensor(self._context, weight, _share(self._context.engine, self._held, weight.name, weight.shape))
+        return self.setdefault(value, x.but(format=self._format) if weight.gain else x)
+
+
 def execute(
     plan: Plan,
     engine: Engine,
     request: Request,
-    weights: Arrays,
+    weights: Weights,
     inputs: Arrays,
     observer: Observer | None = None,
     witness: Callable[[Fixed], None] | None = None,
@@ -34,8 +48,7 @@ def execute(
     """This party's answer to the client. A share that is missing from `weights` or `inputs` is blank."""
     context = Context(engine, plan.format, plan.integer_format, plan.weight_fraction, _independent_rows(plan, request))
     context.calibrated, context.witness = plan.calibrated, witness
-    values: dict[int, Value] = {constant.value: constant.array for constant in plan.constants}
-    values |= {w.value: weight_tensor(context, w, _share(engine, weights, w.name, w.shape)) for w in plan.weights}
+    values = _Values(plan, context, weights)
     for port in plan.inputs:
         values[port.value] = _input(context, port, _share(engine, inputs, port.name, request.shapes[port.name]))
     for index, (node, dead) in enumerate(zip(plan.nodes, dead_after(plan.nodes, plan.outputs), strict=True)):
@@ -71,8 +84,8 @@ def _independent_rows(plan: Plan, request: Request) -> int:
     return request.rows if common and (plan.batched or any(len(shape) > 1 for shape in shapes)) else 1
 
 
-def _share(engine: Engine, arrays: Arrays, name: str, shape: Shape) -> Share:
-    return Share(arrays[name]) if name in arrays else engine.zeros(shape)
+def _share(engine: Engine, arrays: Weights, name: str, shape: Shape) -> Share:
+    return Share(np.asarray(arrays[name])) if name in arrays else engine.zeros(shape)
 
 
 def weight_tensor(context: Context, weight: Weight, share: Share) -> Secret:

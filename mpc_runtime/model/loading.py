@@ -1,25 +1,34 @@
 """The owner's way from an ONNX file to a model that is ready to be shared."""
 
+import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpc_runtime.engines.clear import DryEngine
 from mpc_runtime.engines.protocols import PROTOCOLS
-from mpc_runtime.errors import ModelError, ShapeError
+from mpc_runtime.errors import ModelError, MpcError, ShapeError
 from mpc_runtime.model import onnx_file
+from mpc_runtime.model.executor import execute
 from mpc_runtime.model.onnx_file import Source, read_model
 from mpc_runtime.model.onnx_graph import import_graph
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.passes import optimise
-from mpc_runtime.model.plan import Port
+from mpc_runtime.model.plan import Plan, Port, Request
 from mpc_runtime.model.planning import make_model
 from mpc_runtime.model.report import smallest_request
 from mpc_runtime.model.runner import estimate
 from mpc_runtime.model.sharing import Model
-from mpc_runtime.ring.words import Words
+from mpc_runtime.ring.words import Ring, Words
+from mpc_runtime.tensor.fixed import Origin
+from mpc_runtime.tensor.secret import Secret, Value
 
 __all__ = ["Model", "float_outputs", "input_ports", "load_model"]
+
+_TRIAL_SIZES = (4, 64, 224)  # for dynamic axes but the first, until one fits the model
 
 
 def load_model(source: Source, options: Options) -> Model:
@@ -34,7 +43,24 @@ def load_model(source: Source, options: Options) -> Model:
             estimate(model.plan, PROTOCOLS["3pc"], smallest_request(model.plan))
         except ShapeError as error:
             raise ModelError(f"the model does not fit its own inputs: {error}") from None
+    if model.plan.batched and not _keeps_rows_apart(model.plan):
+        return dataclasses.replace(model, plan=msgspec.structs.replace(model.plan, mixes_rows=True))
     return model
+
+
+def _keeps_rows_apart(plan: Plan) -> bool:
+    """Whether a large input may be cut along its first axis, by a run on shapes alone."""
+    outputs, origins = {port.value for port in plan.outputs}, {}
+
+    def observe(_: int, values: Mapping[int, Value]) -> None:
+        origins.update({value: x.origin for value in outputs if isinstance(x := values.get(value), Secret)})
+
+    for size in _TRIAL_SIZES:
+        shapes = {p.name: (2, *(size if isinstance(n, str) else n for n in p.shape[1:])) for p in plan.inputs}
+        with suppress(MpcError):
+            execute(plan, DryEngine(PROTOCOLS["3pc"].tariff(Ring(plan.ring))), Request(shapes), {}, {}, observe)
+            return Origin.ANY_ROW not in origins.values()
+    return False
 
 
 def input_ports(source: Source) -> tuple[Port, ...]:

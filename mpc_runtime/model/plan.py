@@ -94,6 +94,7 @@ class Plan(Record, frozen=True):
     weights: tuple[Weight, ...]
     constants: tuple[Constant, ...]
     nodes: Annotated[tuple[Node, ...], Meta(max_length=MAX_NODES)]
+    mixes_rows: bool = False  # the first axis is dynamic, but an answer for one row may depend on the others
     calibrated: bool = False
 
     @classmethod

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from mpc_runtime.engines.clear import DryEngine
-from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol
+from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, Weights
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.warm_up import compile_kernels
 from mpc_runtime.errors import InputError, ModelError
@@ -26,12 +26,13 @@ _BUFFER_BYTES = 4 << 20
 class Cost:
     bytes_sent: int  # by all parties, exactly
     rounds: int
-    memory_bytes: int  # predicted for one party, beside its weights
+    memory_bytes: int  # predicted for one party, beside the weights that it stores
 
 
 def prepare_process(threads: int, protocol: Protocol = PROTOCOLS["3pc"]) -> None:
     """Once, as a party starts."""
     process.reuse_freed_memory()
+    process.run_without_preemption()
     for bits in (64, 32):
         compile_kernels(protocol, Ring(bits))
     process.use_threads(threads)
@@ -41,19 +42,19 @@ def estimate(plan: Plan, protocol: Protocol, request: Request) -> Cost:
     """Run the plan on shapes alone. Whatever could go wrong with them goes wrong here, before a share is touched."""
     request.check(plan)
     tariff = protocol.tariff(Ring(plan.ring))
-    engine, weights = DryEngine(tariff), {weight.value for weight in plan.weights}
+    engine = DryEngine(tariff)
     alive = sum(map(math.prod, request.shapes.values()))
 
     def observe(_: int, values: Mapping[int, Value]) -> None:
         nonlocal alive
-        alive = max(alive, sum(x.size for value, x in values.items() if value not in weights))
+        alive = max(alive, sum(x.size for x in values.values()))
 
     execute(plan, engine, request, {}, {}, observe)
     memory = (_FORMS * alive + _SCRATCH_COPIES * engine.largest) * plan.ring // 8 + _BUFFER_BYTES + tariff.working_bytes
     return Cost(engine.traffic.bytes_sent, engine.traffic.rounds, memory)
 
 
-def _holds(arrays: Arrays, shapes: Mapping[str, Shape], ring: Ring) -> bool:
+def _holds(arrays: Weights, shapes: Mapping[str, Shape], ring: Ring) -> bool:
     return all(
         name in arrays and (arrays[name].shape, arrays[name].dtype) == (shape, ring.dtype)
         for name, shape in shapes.items()
@@ -68,7 +69,7 @@ class LoadedModel:
         weights = plan.weights if party < protocol.servers else ()
         operands = {weight.name: weight.shape for weight in weights if weight.gain}
         shapes = {weight.name: weight.shape for weight in weights if weight.gain or party < EVALUATORS}
-        held = arrays | protocol.load_operands(party, self._ring, operands, arrays)
+        held = {**arrays, **protocol.load_operands(party, self._ring, operands, arrays)}
         if not _holds(held, shapes, self._ring):
             raise ModelError("the weights do not match the plan; share the model again")
         self._weights = {name: held[name] for name in shapes}

@@ -3,7 +3,12 @@
 The values of one call lie in a plane in an order of their own, which `from_plane` undoes.
 """
 
+from typing import Any
+
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from mpc_runtime.ring.jit import In, Out, kernel
 from mpc_runtime.ring.words import Words
@@ -15,22 +20,46 @@ def plane_words(count: int) -> int:
     return -(-count // 64)
 
 
+def _define_transpose(_: Any, values: Any, planes: Any, column: Any, vector_bytes: Any) -> Any:
+    """Transpose a vector's worth of columns, each a square matrix of bits, by swapping ever smaller corners."""
+    if not isinstance(vector_bytes, numba.types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = values.dtype.bitwidth
+        vector = ir.VectorType(ir.IntType(bits), vector_bytes.literal_value * 8 // bits)
+
+        def places(which: int) -> list[Any]:
+            array = context.make_array(signature.args[which])(context, builder, arguments[which])
+            stride = builder.extract_value(array.shape, 1)
+            offsets = (builder.add(builder.mul(stride.type(row), stride), arguments[2]) for row in range(bits))
+            return [builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer()) for offset in offsets]
+
+        rows, step = [builder.load(place, align=1) for place in places(0)], bits
+        while step := step // 2:
+            shift = vector([step] * vector.count)
+            keep = vector([sum(1 << bit for bit in range(bits) if not bit & step)] * vector.count)
+            for low in (row for row in range(bits) if not row & step):
+                swap = builder.and_(builder.xor(builder.lshr(rows[low], shift), rows[low + step]), keep)
+                rows[low] = builder.xor(rows[low], builder.shl(swap, shift))
+                rows[low + step] = builder.xor(rows[low + step], swap)
+        for row, place in zip(rows, places(1), strict=True):
+            builder.store(row, place, align=1)
+        return context.get_dummy_value()
+
+    return numba.void(values, planes, numba.int64, vector_bytes), generate
+
+
+_transpose_columns = intrinsic(_define_transpose)
+
+
 @kernel
-def _transpose(block: Out) -> None:
-    """Transpose each column, as a square matrix of bits, by swapping ever smaller corners."""
-    step = len(block) // 2
-    mask = (np.uint64(1) << np.uint64(step)) - np.uint64(1)
-    while step:
-        for row in range(len(block)):
-            if not row & step:
-                low, high = block[row], block[row + step]
-                shift, keep = block.dtype.type(step), block.dtype.type(mask)
-                for i in range(low.size):
-                    swap = block.dtype.type(((low[i] >> shift) ^ high[i]) & keep)
-                    high[i] ^= swap
-                    low[i] ^= swap << shift
-        step //= 2
-        mask ^= mask << np.uint64(step)
+def _transpose(values: In, planes: Out) -> None:
+    columns, lanes = values.shape[1], 64 // values.itemsize
+    for column in range(0, columns - columns % lanes, lanes):
+        _transpose_columns(values, planes, column, 64)
+    for column in range(columns - columns % lanes, columns, lanes // 8):
+        _transpose_columns(values, planes, column, 8)
 
 
 @kernel
@@ -43,11 +72,10 @@ def _spread(plane: In, bits: Out) -> None:
 
 def to_planes(values: Words) -> Words:
     """One plane for each bit of the values' type."""
-    block = np.empty(plane_words(values.size) * 64, values.dtype)
-    block[: values.size] = values
-    block[values.size :] = 0
-    planes = block.reshape(values.itemsize * 8, -1)
-    _transpose(planes)
+    if values.size % 64:
+        values = np.concatenate([values, np.zeros(-values.size % 64, values.dtype)])
+    planes = np.empty((values.itemsize * 8, values.size // (values.itemsize * 8)), values.dtype)
+    _transpose(values.reshape(planes.shape), planes)
     return planes.view(PLANE_WORD)
 
 

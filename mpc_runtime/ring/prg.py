@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import DTypeLike, NDArray
 
 KEY_BYTES = 16
-_ZEROS = memoryview(bytes(1 << 17))
+_ZEROS = memoryview(bytes(1 << 20))  # never written, so all its pages are one and stay in the cache
 _BYTES_PER_NONCE = 1 << 35  # GCM's 32-bit block counter ends just short of 2^36 bytes
 _BLOCK_SLACK = 15  # update_into may ask for this much room past the data
 
@@ -33,14 +34,26 @@ class Prg:
     def draw(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
         data = np.empty(size + _BLOCK_SLACK, np.uint8)
-        done = 0
+        room, done = data.data, 0
         while done < size:
             if not self._left:
                 self._stream = Cipher(self._cipher, modes.GCM(self._nonces.to_bytes(12))).encryptor()
                 self._nonces += 1
                 self._left = _BYTES_PER_NONCE
             step = min(size - done, len(_ZEROS), self._left)
-            self._stream.update_into(_ZEROS[:step], data.data[done:])
+            self._stream.update_into(_ZEROS[:step], room[done:])
             done += step
             self._left -= step
         return np.ndarray(shape, dtype, data)
+
+
+@dataclass(frozen=True)
+class Seeded:
+    """An array that is drawn whenever NumPy asks for it. That is about as fast as reading it back from memory."""
+
+    key: bytes = field(repr=False)
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return Prg(self.key).draw(self.shape, self.dtype)

@@ -1,9 +1,11 @@
 """How a party's process uses its cores and its memory."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from mpc_runtime.ring.words import spans
 
@@ -30,6 +32,12 @@ def in_parallel(work: Callable[[slice], None], size: int, grain: int) -> None:
     work(first)
     for future in pending:
         future.result()
+
+
+def run_without_preemption() -> None:
+    """Let a thread that wakes wait its turn. gRPC's threads would otherwise interrupt a kernel for every frame."""
+    with suppress(AttributeError, OSError):  # only Linux has the policy, and a sandbox may refuse it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def reuse_freed_memory() -> None:

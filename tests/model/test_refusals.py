@@ -167,3 +167,8 @@ def test_large_powers_of_two_are_right_or_refused(steps, seed):
         arguments = (sizes[name] for name in (f"v{i}", f"v{pick % (i + 1)}", "w", "s"))
         errors.append(STEPS[step](errors[i], errors[pick % (i + 1)], *arguments) + ROUNDING)
     np.testing.assert_allclose(got, expected[names[-1]], rtol=1e-6, atol=errors[-1])
+
+
+@pytest.mark.parametrize(("step", "mixes"), [("y = Relu(h)", False), ("m = ReduceMean(h) y = Sub(h, m)", True)])
+def test_the_plan_says_whether_rows_may_be_sent_apart(step, mixes):
+    assert load_model(dense([[1], [2]], f"h = MatMul(x, w) {step}"), Options()).plan.mixes_rows == mixes

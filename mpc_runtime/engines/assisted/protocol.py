@@ -6,11 +6,16 @@ import numpy as np
 
 from mpc_runtime.engines.assisted.party import HELPER, Evaluator, Helper
 from mpc_runtime.engines.base import Engine
-from mpc_runtime.engines.protocol import Arrays, Protocol, Tariff
+from mpc_runtime.engines.protocol import Arrays, Protocol, Tariff, Weights
 from mpc_runtime.errors import ModelError
-from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
+from mpc_runtime.ring.prg import KEY_BYTES, Prg, Seeded, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel
+
+
+def _keys(seed: bytes, count: int) -> list[bytes]:
+    """One for each weight, so that the helper can expand any mask by itself."""
+    return [key.tobytes() for key in Prg(seed).draw((count, KEY_BYTES), np.uint8)]
 
 
 class ThreeParty(Protocol):
@@ -20,21 +25,20 @@ class ThreeParty(Protocol):
     def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
         """W + M, W - M, and the seed of M."""
         seed = fresh_key()
-        generator = Prg(seed)
         stored: list[Arrays] = [{}, {}, {"seed": np.frombuffer(seed, np.uint8)}]
-        for name, words in weights.items():
-            mask = generator.draw(words.shape, words.dtype)
+        for (name, words), key in zip(weights.items(), _keys(seed, len(weights)), strict=True):
+            mask = Prg(key).draw(words.shape, words.dtype)
             stored[0][name] = np.asarray(np.add(words, mask, order="C"))
             stored[1][name] = np.subtract(words, mask, out=mask)
         return stored
 
-    def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Arrays:
+    def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Weights:
         if party != HELPER:
             return stored
         if "seed" not in stored or stored["seed"].nbytes != KEY_BYTES:
             raise ModelError("the helper's bundle holds no seed; share the model again")
-        generator = Prg(stored["seed"].tobytes())
-        return {name: generator.draw(shape, ring.dtype) for name, shape in shapes.items()}
+        keys = _keys(stored["seed"].tobytes(), len(shapes))
+        return {name: Seeded(key, shape, ring.dtype) for (name, shape), key in zip(shapes.items(), keys, strict=True)}
 
     def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
         from mpc_runtime.engines.assisted.engine import AssistedEngine
