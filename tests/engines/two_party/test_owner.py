@@ -37,6 +37,13 @@ def test_like_onnx_runtime(name):
     assert_like_onnx_runtime(*case(*CASES[name]), 3e-3 if long_sums else 3e-4, protocol="2pc-owner")
 
 
+@pytest.mark.parametrize(("ring", "tolerance"), [(32, 1e-2), (64, 3e-4)])
+@pytest.mark.parametrize("name", ["weights on the right", "many scales", "a grouped convolution"])
+def test_calibrated_formats(name, ring, tolerance):
+    model, inputs = case(*CASES[name])
+    assert_like_onnx_runtime(model, inputs, tolerance, protocol="2pc-owner", ring=ring, calibrate=[inputs])
+
+
 def test_the_client_is_given_nothing():
     model = load_model(case("h = MatMul(x, w) y = Add(h, w)", (4, 4), (4, 4))[0], Options())
     owner, client = split_weights(model, PROTOCOLS["2pc-owner"])

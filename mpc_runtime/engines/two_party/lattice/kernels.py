@@ -213,10 +213,10 @@ def to_digits(rows: Out, primes: In, inverses: In) -> None:
 @kernel
 def butterflies(low: Out, high: Out, twiddles: In) -> None:
     """Flat low, high = low + twiddles * high, low - twiddles * high, where the twiddles are one polynomial."""
-    for start in range(0, low.size, DEGREE):
-        prime, row = _PRIMES[start // DEGREE % LIMBS], start % _POLYNOMIAL
-        for i in range(0, DEGREE, LANES):
-            _butterfly(prime, ((low, start + i), (high, start + i), (twiddles, row + i)))
+    for limb in range(LIMBS):  # outermost, so that a row of twiddles stays in the cache
+        for start in range(0, low.size, _POLYNOMIAL):
+            for i in range(limb * DEGREE, (limb + 1) * DEGREE, LANES):
+                _butterfly(_PRIMES[limb], ((low, start + i), (high, start + i), (twiddles, i)))
 
 
 @kernel
