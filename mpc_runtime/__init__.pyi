@@ -1,4 +1,5 @@
 # The public names. __init__.py reads this file, and imports each name when it is first used.
+from . import functional as functional
 from .errors import ApprovalError as ApprovalError
 from .errors import BusyError as BusyError
 from .errors import DeadlineError as DeadlineError
@@ -13,6 +14,11 @@ from .errors import ShapeError as ShapeError
 from .errors import StaleModelError as StaleModelError
 from .errors import StorageError as StorageError
 from .errors import UnsupportedModelError as UnsupportedModelError
+from .program.tensor import Tensor as Tensor
+from .program.tensor import where as where
+from .program.tracing import Input as Input
+from .program.tracing import trace as trace
+from .program.values import public as public
 from .service.client.asynchronous import AsyncClient as AsyncClient
 from .service.client.asynchronous import AsyncModel as AsyncModel
 from .service.client.asynchronous import connect_async as connect_async

@@ -23,7 +23,7 @@ def inspect(file: Path) -> None:
     FILE is an ONNX model, a bundle, a model card, a share, a key, a certificate or a cluster file.
     No secret is printed.
     """
-    info = _inspect_model(file) if file.suffix.lower() == ".onnx" else mpc.inspect_file(file)
+    info = _inspect_model(file) if file.suffix.lower() in (".onnx", ".pt2") else mpc.inspect_file(file)
     rows = [("Kind", info.kind), ("Format version", info.format_version), ("Size", terminal.size(info.size))]
     for name, value in info.details.items():
         for index, item in enumerate(value if isinstance(value, list) else [value]):

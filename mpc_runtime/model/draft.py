@@ -32,7 +32,7 @@ def _private_values(graph: Graph) -> set[str]:
 
 def structural_values(graph: Graph) -> set[str]:
     """The values that operators need as structure, with all that those are computed from. They are public."""
-    needed: set[str] = set()
+    needed = set(graph.public)
     private = _private_values(graph)
     for step in reversed(graph.steps):
         operator = _operator(step)

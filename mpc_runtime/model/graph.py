@@ -46,6 +46,7 @@ class Graph:
     outputs: list[Port]
     steps: list[Step] = field(default_factory=list)
     constants: dict[str, Words] = field(default_factory=dict)
+    public: set[str] = field(default_factory=set)  # the constants that their author has marked so
     ranks: dict[str, int] = field(default_factory=dict)  # of the values whose rank is known
     types: dict[str, int] = field(default_factory=dict)  # ONNX's element types, where known
     _made: int = 0

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,11 +10,15 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from mpc_runtime.errors import InputError, ModelError, UnsupportedModelError
+from mpc_runtime.model import torch_export
 from mpc_runtime.model.plan import MAX_NODES, UNNAMED, ElementType, Port
 
 Source = str | os.PathLike[str] | onnx.ModelProto
 MAX_FILE_BYTES = 2 << 30  # protobuf's own limit; larger models keep their weights as external data
 _SHAPE_ELEMENTS = 64  # shape inference reads the values of small constants only
+# How a traced program marks what ONNX has no field for.
+PUBLIC = "mpc_runtime.public"  # as the doc string of an initializer that may go into the plan
+SCALE = "mpc_runtime.scale="  # begins the denotation of a port of raw words
 
 
 def read_model(source: Source) -> onnx.ModelProto:
@@ -51,6 +56,8 @@ def _read_file(path: Path) -> onnx.ModelProto:
             raise InputError(f"there is no model file {str(path)!r}; check the path")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ModelError(f"{str(path)!r} is over 2 GiB; save it with its weights as external data")
+        if path.suffix.lower() == ".pt2":
+            return torch_export.from_file(path)
         return onnx.load(path, format="protobuf")
     except DecodeError:
         raise ModelError(f"{str(path)!r} is not an ONNX model, or is cut short; export or download it again") from None
@@ -92,7 +99,8 @@ def port_of(name: str, declared: onnx.TypeProto) -> Port:
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else _size_name(size.dim_param)
         for size in tensor.shape.dim
     )
-    return Port(name, 0, dtype, shape, any_rank=not tensor.HasField("shape"))
+    scale = re.fullmatch(re.escape(SCALE) + "(-?[0-9]{1,3})", declared.denotation)
+    return Port(name, 0, dtype, shape, any_rank=not tensor.HasField("shape"), scale=int(scale[1]) if scale else None)
 
 
 def _size_name(name: str) -> str:

@@ -9,7 +9,7 @@ import onnx
 
 from mpc_runtime.errors import ModelError, UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.onnx_file import inferred_types, input_ports, port_of
+from mpc_runtime.model.onnx_file import PUBLIC, inferred_types, input_ports, port_of
 from mpc_runtime.model.operators import find_operator
 from mpc_runtime.model.plan import MAX_ELEMENTS
 from mpc_runtime.ring.words import Words
@@ -33,6 +33,7 @@ def import_graph(model: onnx.ModelProto) -> Graph:
     graph.types = {name: kind.tensor_type.elem_type for name, kind in types.items()}
     graph.types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
     graph.constants = {tensor.name: _array(tensor) for tensor in model.graph.initializer}
+    graph.public = {tensor.name for tensor in model.graph.initializer if tensor.doc_string == PUBLIC}
     known = {"", *graph.constants, *(port.name for port in graph.inputs)}
     unsupported: dict[str, list[str]] = defaultdict(list)
     for index, node in enumerate(model.graph.node):
@@ -43,6 +44,8 @@ def import_graph(model: onnx.ModelProto) -> Graph:
         domain = _domain(node.domain)
         if _is_constant(graph, node, opsets):
             graph.constants |= _fold(graph, node, opsets, label)
+            if node.input and graph.public.issuperset(node.input):
+                graph.public.update(node.output)
             continue
         step = Step(node.op_type, opsets.get(domain, 0), _given(node.input), _given(node.output), {}, label)
         step.operator = f"{domain}.{node.op_type}" if domain else node.op_type

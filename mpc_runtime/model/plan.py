@@ -14,6 +14,7 @@ from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.formats import Format
 
 PLAN_VERSION = 1
+EXACT_DOMAIN = "mpc_runtime.ezpc"  # of the exact mode's operators
 MAX_PLAN_BYTES = 64 << 20
 MAX_NODES = 200_000
 MAX_RANK = 16
@@ -40,6 +41,7 @@ class Port(Record, frozen=True):
     shape: tuple[int | str, ...]
     format: Format | None = None  # of an input's shares
     any_rank: bool = False  # the model declares no shape
+    scale: int | None = None  # in the exact mode, where a port carries raw ring words
 
     @property
     def integer(self) -> bool:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, split
 from mpc_runtime.errors import InputError, RangeError
+from mpc_runtime.model.arrays import as_numbers
 from mpc_runtime.model.plan import Plan, Port, Request
 from mpc_runtime.ring.words import Ring, Words
 
@@ -40,10 +42,25 @@ def split_weights(model: Model, protocol: Protocol) -> list[Arrays]:
 def encode_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, Arrays]:
     if not isinstance(inputs, Mapping):
         raise InputError(f"pass the inputs as a dictionary with the keys {[port.name for port in plan.inputs]}")
-    arrays = {name: _numbers(name, value) for name, value in inputs.items()}
+    arrays = {name: as_numbers(f"input {name!r}", value) for name, value in inputs.items()}
     request = Request({name: array.shape for name, array in arrays.items()})
     request.check(plan)
+    for port in plan.inputs:
+        _check_words(plan.ring, port, inputs[port.name], arrays[port.name])
     return request, {port.name: _encode(Ring(plan.ring), port, arrays[port.name]) for port in plan.inputs}
+
+
+def _check_words(ring: int, port: Port, given: Any, array: Words) -> None:
+    """The exact mode's words know their scale and their ring. Plain integers are taken at the port's."""
+    scale, bits = (given.scale, given.ring) if hasattr(given, "as_input") else (port.scale, ring)
+    if port.scale is None and scale is not None:
+        raise InputError(f"input {port.name!r} takes real values, not words at scale {scale}; call to_real() on them")
+    if (scale, bits) != (port.scale, ring) or (scale is not None and array.dtype.kind == "f" and array.size):
+        got = "reals" if array.dtype.kind == "f" else f"words of {bits} bits at scale {scale}"
+        raise InputError(
+            f"input {port.name!r} takes words of {ring} bits at scale {port.scale}, but got {got}; make them with "
+            "ezpc.read_inp or ezpc.Words.from_real"
+        )
 
 
 def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Arrays]]:
@@ -51,16 +68,6 @@ def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, 
     request, encoded = encode_inputs(plan, inputs)
     shares = {name: split(words) for name, words in encoded.items()}
     return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATORS)]
-
-
-def _numbers(name: str, value: ArrayLike) -> Words:
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError):
-        raise InputError(f"input {name!r} is not a rectangular array of numbers") from None
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"input {name!r} holds {array.dtype} values; pass real numbers")
-    return array
 
 
 def _first(mask: Words) -> tuple[int, ...]:
@@ -78,6 +85,8 @@ def _encode(ring: Ring, port: Port, array: Words) -> Words:
         raise InputError(f"input {port.name!r} takes only 0 and 1, or False and True")
     limit, unit = np.float64(port.format.limit), 2.0**-port.format.fraction
     outside = np.asarray((array < -limit) | (array >= limit - unit / 2))
+    if port.scale is not None:  # doubles cannot tell the ends of a 64-bit word apart
+        outside = np.asarray((array < -int(limit)) | (array >= int(limit)))
     if outside.any():
         raise RangeError(
             f"input {port.name!r} is outside its range of ±{limit:g} at {_first(outside)}; scale it, or {WIDEN}",

@@ -25,7 +25,7 @@ from mpc_runtime.service.trust.cluster import EVALUATORS
 
 if TYPE_CHECKING:
     from mpc_runtime.service.client.model import RemoteModel
-    from mpc_runtime.service.formats.bundles import Source
+    from mpc_runtime.service.formats.bundles import Name, Source
 
 _START_SECONDS = 900  # the first start compiles the kernels
 _STOP_SECONDS = 10
@@ -79,15 +79,16 @@ class LocalCluster:
     def deploy(
         self,
         source: "Source",
-        name: str | None = None,
+        name: "Name" = None,
         *,
         notes: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
         **options: Any,
     ) -> "RemoteModel":
         """Deploy as the owner, and open the model as the client. Only a `name` that you give replaces a model."""
-        from mpc_runtime.service.formats.bundles import default_name
+        from mpc_runtime.service.formats.bundles import default_name, name_and_options
 
+        name, options = name_and_options(source, name, options)
         if name is None:
             name = default_name(source)
             name += f"-{len(self._names) + 1}" if name in self._names else ""

@@ -14,7 +14,7 @@ from mpc_runtime.service.client.connections import ANSWER_SECONDS, Connections, 
 from mpc_runtime.service.client.model import RemoteModel, fetch_card
 from mpc_runtime.service.client.status import ClusterStatus, cluster_status
 from mpc_runtime.service.files import PathLike
-from mpc_runtime.service.formats.bundles import Source, split_model
+from mpc_runtime.service.formats.bundles import Name, Source, split_model
 from mpc_runtime.service.formats.headers import ModelCard, ModelInfo
 from mpc_runtime.service.formats.shares import ShareFiles
 from mpc_runtime.service.names import check_identifier, check_name, matches_version
@@ -78,7 +78,7 @@ class Client:
     def deploy(
         self,
         source: Source,
-        name: str | None = None,
+        name: Name = None,
         *,
         notes: Mapping[str, Any] | None = None,
         progress: Progress | None = None,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mpc_runtime.errors import InputError, MpcError, StaleModelError
+from mpc_runtime.model.arrays import like_inputs
 from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.sharing import split_inputs
 from mpc_runtime.service import wire
@@ -94,6 +95,15 @@ class RemoteModel:
 
         with time_limit(timeout):
             return self._connections.on_any_lane(attempt)
+
+    def __call__(self, *ordered: Any, **named: Any) -> Any:
+        """`infer` as a function: one output or a tuple of them, as torch tensors if an input is one."""
+        names = [port.name for port in self.plan.inputs]
+        if len(ordered) + len(named) > len(names):
+            raise InputError(f"the model takes the inputs {names}, but it was given {len(ordered) + len(named)}")
+        inputs = dict(zip(names, ordered, strict=False)) | named
+        outputs = [like_inputs(array, inputs.values()) for array in self.infer(inputs).outputs.values()]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def infer_shares(
         self,

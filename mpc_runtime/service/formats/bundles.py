@@ -1,7 +1,7 @@
 """A model's bundles: one for each party, encrypted to it and signed by the owner."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
     from mpc_runtime.model.loading import Model
 
-Source: TypeAlias = "PathLike | onnx.ModelProto | Model"
+# Also a function over secret tensors or a torch module, with `example_inputs`.
+Source: TypeAlias = "PathLike | onnx.ModelProto | Model | Callable[..., Any]"
+Name: TypeAlias = "str | Any | None"  # example inputs may stand in the name's place
 CARD_FILE = "model.card"
 _MAX_NOTES_BYTES = 1 << 20
 
@@ -50,10 +52,17 @@ def default_name(source: Source) -> str:
     return f"model-{secrets.token_hex(4)}"
 
 
+def name_and_options(source: Source, name: Name, options: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """`deploy(module, example_inputs)` has the examples where a file has its name."""
+    if callable(source) and not isinstance(name, str | None) and "example_inputs" not in options:
+        return None, {**options, "example_inputs": name}
+    return name, dict(options)
+
+
 def split_model(
     view: View,
     source: Source,
-    name: str | None,
+    name: Name,
     notes: Mapping[str, Any] | None,
     progress: Progress,
     options: Mapping[str, Any],
@@ -61,10 +70,13 @@ def split_model(
     from mpc_runtime.model.loading import Model, load_model
     from mpc_runtime.model.options import Options
     from mpc_runtime.model.sharing import split_weights
+    from mpc_runtime.program.tracing import is_program, trace
 
     owner = view.identity.certificate
     if owner.role != "owner":
         raise RefusedError(f"{owner.name} has the role {owner.role}, and only an owner can deploy; use its folder")
+    name, options = name_and_options(source, name, options)
+    examples = options.pop("example_inputs", None)
     name = default_name(source) if name is None else check_name(name)
     public_notes = _as_json(notes or {})
     if unknown := sorted(set(options) - set(Options.__dataclass_fields__)):
@@ -72,6 +84,10 @@ def split_model(
     if options and isinstance(source, Model):
         raise InputError("this model is loaded already; give the options when you load it")
     progress("sharing", 0, 1)
+    if is_program(source):
+        source = trace(source, examples)
+    elif examples is not None:
+        raise InputError("example_inputs go with a function or a torch module; this model declares its own inputs")
     model = source if isinstance(source, Model) else load_model(source, Options(**options))
     cluster, plan = view.cluster, model.plan
     created = datetime.now(UTC).isoformat(timespec="seconds")
@@ -88,7 +104,7 @@ def share_model(
     owner_folder: PathLike,
     source: Source,
     out_folder: PathLike,
-    name: str | None = None,
+    name: Name = None,
     *,
     notes: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
