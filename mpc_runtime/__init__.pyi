@@ -1,4 +1,6 @@
 # The public names. __init__.py reads this file, and imports each name when it is first used.
+from . import crypten as crypten
+from . import ezpc as ezpc
 from . import functional as functional
 from .errors import ApprovalError as ApprovalError
 from .errors import BusyError as BusyError

@@ -40,11 +40,6 @@ class Options:
             and all(isinstance(sample, Mapping) for sample in self.calibrate)
         ):
             raise InputError("calibrate takes a list of one or more samples, each a dictionary of arrays by input name")
-        if self.ring == 32 and self.calibrate is None and self.range is None and self.fraction_bits is None:
-            raise InputError(
-                "no one format suits every model in the 32-bit ring; pass typical inputs with --calibrate "
-                "(calibrate= in Python), or choose --range or --fraction-bits"
-            )
         if self.weight_fraction < min(_LEAST_WEIGHT_BITS, self.format.fraction + _EXTRA_WEIGHT_BITS):
             raise InputError(
                 f"a range of ±{self.format.limit:g} with {self.format.fraction} fraction bits leaves no room for "

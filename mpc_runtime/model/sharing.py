@@ -116,13 +116,17 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
         whole = port.integer and not fraction
         outputs[port.name] = (ring.signed(words) if whole else ring.decode(words, fraction)).astype(port.dtype)
     if not passed.all():
-        rows = np.flatnonzero(passed == 0).tolist()
-        listed = ", ".join(map(str, rows[:_LISTED_ROWS])) + (" and more" if len(rows) > _LISTED_ROWS else "")
-        where = f" in row{'s' * (len(rows) > 1)} {listed}" if len(passed) > 1 else ""
-        raise RangeError(
-            f"a value inside the model left its range{where}, so there is no answer for it; check how the input "
-            f"is scaled, or {WIDEN}",
-            rows,
-            outputs,
-        )
+        raise overflow(passed, outputs)
     return outputs
+
+
+def overflow(passed: Words, outputs: Mapping[str, Words] | None = None) -> RangeError:
+    rows = np.flatnonzero(passed == 0).tolist()
+    listed = ", ".join(map(str, rows[:_LISTED_ROWS])) + (" and more" if len(rows) > _LISTED_ROWS else "")
+    where = f" in row{'s' * (len(rows) > 1)} {listed}" if len(passed) > 1 else ""
+    return RangeError(
+        f"a value inside the model left its range{where}, so there is no answer for it; check how the input "
+        f"is scaled, or {WIDEN}",
+        rows,
+        outputs,
+    )

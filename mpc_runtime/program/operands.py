@@ -21,9 +21,7 @@ def clear(operand: Any) -> Words:
 def common_type(operands: tuple[Any, ...], least: str) -> np.dtype[Any]:
     """`least` is the simplest kind that the operator takes: "b", "i" or "f". Constants never widen a real type."""
     if any(getattr(x, "scale", None) is not None for x in operands):
-        raise InputError(
-            "exact words cannot meet real tensors; the exact mode has its functions in mpc.ezpc"
-        )
+        raise InputError("exact words cannot meet real tensors; the exact mode has its functions in mpc.ezpc")
     secrets = [x.dtype for x in operands if isinstance(x, Traced)]
     kinds = {least, *(x.dtype.kind if isinstance(x, Traced) else clear(x).dtype.kind for x in operands)}
     if "f" in kinds:

@@ -98,9 +98,7 @@ def trace(program: Any, example_inputs: Any = None) -> "onnx.ModelProto":
     try:
         tensors = [(name, each.tensor(name)) for name, each in inputs.items()]
         if len({x.scale is None for _, x in tensors}) > 1:
-            raise InputError(
-                "some inputs are exact words and some are not; make them all of one kind"
-            )
+            raise InputError("some inputs are exact words and some are not; make them all of one kind")
         outputs = _named_outputs(program(*(x for _, x in tensors[:positional]), **dict(tensors[positional:])))
         for name, result in (outputs or {"output": None}).items():
             if not isinstance(result, Traced):

@@ -20,7 +20,7 @@ from mpc_runtime.service.formats import container
 from mpc_runtime.service.formats.arrays import Arrays, decode_arrays, encode_arrays
 from mpc_runtime.service.formats.headers import ModelCard, ModelInfo
 from mpc_runtime.service.formats.shares import Inputs, combine, write_input_shares
-from mpc_runtime.service.names import check_name, new_request_id
+from mpc_runtime.service.names import check_identifier, check_name, new_request_id
 from mpc_runtime.service.party_pb2 import Call, Infer, ModelName, Reply, Traffic
 from mpc_runtime.service.results import Progress, Result, Stats, no_progress
 from mpc_runtime.transport.scope import Scope
@@ -119,6 +119,19 @@ class RemoteModel:
             return self._connections.on_any_lane(
                 lambda lane: self._exchange(lane, self._card, request, shares, began, progress)
             )
+
+    def infer_half(
+        self, party: int, request_id: str, request: Request, share: Arrays, *, timeout: float | None = None
+    ) -> Arrays:
+        """Exchange shares with one evaluator, while another process of this client does so with the other."""
+        if self._connections.membership.cluster.client_computes:
+            raise InputError("under this protocol the client holds the whole input; use a cluster with two evaluators")
+        model, lanes = ModelName(name=self.name, version=self.version), self._connections.lanes
+        lane = lanes[int(check_identifier(request_id, "request id"), 16) % len(lanes)]
+        with time_limit(timeout), self._connections.session(lane, party) as stream:
+            infer = Infer(id=request_id, model=model, request=request.to_bytes())
+            wire.send(stream, Call(infer=infer), encode_arrays(share))
+            return _answer(stream, None)[1]
 
     def infer_many(
         self, batches: Iterable[Inputs], *, timeout: float | None = None, concurrency: int | None = None
