@@ -40,6 +40,7 @@ def demo(protocol: str, cluster: Path | None, export: Path | None) -> None:
     with terminal.progress_bars() as progress, _roles(cluster, protocol, progress) as (owner, client):
         import numpy as np
 
+        from mpc_runtime.engines.protocols import protocol_named
         from mpc_runtime.model.loading import float_outputs
         from mpc_runtime.model.sharing import split_inputs
 
@@ -50,7 +51,8 @@ def demo(protocol: str, cluster: Path | None, export: Path | None) -> None:
         request, shares = split_inputs(model.plan, inputs)
         result = model.infer_shares(request, shares, progress=progress)
     answers = result.outputs["scores"].argmax(1)
-    seen = [next(iter(share.values())).view(np.uint64).reshape(-1, 8, 8) for share in shares]
+    sent = [] if protocol_named(model.info.protocol).client_computes else shares
+    seen = [next(iter(share.values())).view(np.uint64).reshape(-1, 8, 8) for share in sent]
     facts = {
         "protocol": model.info.protocol,
         "digits": len(images),
@@ -92,15 +94,19 @@ def _digits() -> tuple["np.ndarray", "np.ndarray"]:
 def _story(facts: dict[str, Any]) -> Iterator[str]:
     stats, count = facts["stats"], facts["digits"]
     yield f"A CNN classified {count} handwritten digits under {facts['protocol']}, over mutual TLS."
-    yield "No party saw a digit, a weight or an answer. Each evaluator got one random share of every pixel:\n"
-    rows = [("The client has", "Party 0 sees", "Party 1 sees", "The client learns")]
+    parties = range(len(facts["shown"][0]["shares"]))
+    if parties:
+        yield "No party saw a digit, a weight or an answer. Each evaluator got one random share of every pixel:\n"
+    else:
+        yield "The client computed with the owner's server, which kept its weights and saw no digit and no answer.\n"
+    rows = [("The client has", *(f"Party {party} sees" for party in parties), "The client learns")]
     for shown in facts["shown"]:
         ink = _picture([pixel / (FULL_INK + 1) for line in shown["image"] for pixel in line])
-        first, second = (_picture([int(word[:2], 16) / 256 for word in share]) for share in shown["shares"])
+        noise = [_picture([int(word[:2], 16) / 256 for word in share]) for share in shown["shares"]]
         verdict = "right" if shown["answer"] == shown["truth"] else f"wrong: it is a {shown['truth']}"
-        rows += zip(ink, first, second, ["", "", "", f"{shown['answer']} ({verdict})", "", "", "", ""], strict=True)
-        rows.append(("", "", "", ""))
-    yield terminal.aligned((f"  {ink} ", f" {first} ", f" {second} ", answer) for ink, first, second, answer in rows)
+        rows += zip(ink, *noise, ["", "", "", f"{shown['answer']} ({verdict})", "", "", "", ""], strict=True)
+        rows.append(("",) * len(rows[0]))
+    yield terminal.aligned([f"  {cell}" for cell in row] for row in rows)
     yield terminal.aligned(
         [
             ("Right", f"{facts['right']} of {count} digits, none of them seen in training"),
