@@ -28,12 +28,14 @@ def is_row_wise(plan: Plan) -> bool:
     first = {port.shape[0] if port.shape else None for port in plan.outputs if not port.any_rank}
     fixed = {size for size in first if not isinstance(size, str)}
     if plan.batched:
-        return not fixed and not plan.mixes_rows
+        return not fixed
     return fixed <= {1} and all(port.shape[:1] == (1,) for port in plan.inputs)
 
 
 def default_batch_size(plan: Plan, dataset: Dataset) -> int:
     """Enough rows to hide a request's round trips, and few enough that a large model stays within memory."""
+    if plan.mixes_rows:
+        return len(dataset)
     values = sum(prod(tensor.shape[1:]) for tensor in dataset.tensors.values())
     weights = sum(prod(weight.shape) for weight in plan.weights)
     return max(1, min(MOST_ROWS, BATCH_INPUT_VALUES // values, BATCH_WEIGHT_USES // max(weights, 1)))
@@ -76,9 +78,11 @@ class Job:
     def run(self) -> Answers:
         """Returns every row's answer or failure. What stops the whole job, such as a lost party, is raised."""
         plan, dataset = self.model.plan, self.dataset
-        if not is_row_wise(plan):
-            result = self.model.infer(dataset.whole(), timeout=self.timeout, progress=self.progress)
-            return Answers(self._counted(result), None)
+        if not is_row_wise(plan) or (plan.mixes_rows and self.batch_size is None):
+            outputs = self._counted(self.model.infer(dataset.whole(), timeout=self.timeout, progress=self.progress))
+            if is_row_wise(plan) and _one_for_each(range(len(dataset)), outputs):
+                return Answers(outputs, len(dataset), dataset.ids, dataset.id_name)
+            return Answers(outputs, None)
         if len({tensor.shape[0] for tensor in dataset.tensors.values()}) > 1:
             counts = ", ".join(f"{tensor.shape[0]} for {name!r}" for name, tensor in dataset.tensors.items())
             raise ShapeError(f"the inputs have different numbers of rows: {counts}")
@@ -154,7 +158,7 @@ class Job:
         return result.outputs
 
 
-def _one_for_each(rows: list[int], outputs: Tensors) -> bool:
+def _one_for_each(rows: Sequence[int], outputs: Tensors) -> bool:
     return all(values.shape[:1] == (len(rows),) for values in outputs.values())
 
 

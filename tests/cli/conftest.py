@@ -32,12 +32,12 @@ def cli(tmp_path, monkeypatch):
 def save_model(tmp_path):
     """Saves y = last(relu(x @ w) @ v), with three columns in and two out."""
 
-    def save(name="model.onnx", batch="batch", last="Identity(z)", output="float[{}, 2]"):
+    def save(name="model.onnx", batch="batch", before="", last="Identity(z)", output="float[{}, 2]"):
         model = onnx.parser.parse_model(
             f"""<ir_version: 8, opset_import: ["" : 17]>
             graph (float[{batch}, 3] x) => ({output.format(batch)} y)
             <float[3, 2] w = {{1, -2, 0.5, 3, 40, 0.25}}, float[2, 2] v = {{1, -1, 0.5, 2}}>
-            {{ h = MatMul(x, w)  r = Relu(h)  z = MatMul(r, v)  y = {last} }}"""
+            {{ h = MatMul(x, w)  r = Relu(h)  z = MatMul(r, v)  {before}  y = {last} }}"""
         )
         onnx.save(model, tmp_path / name)
         return name

@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from mpc_runtime.data import jobs
 from mpc_runtime.data.journal import Journal
 
 TOLERANCE = 1e-3
@@ -136,6 +137,16 @@ def test_a_model_with_a_batch_of_one_takes_many_rows(cli, owner, client, name, s
     report = cli("infer", client, name, "-i", "in.npy", "--json")
     assert report["stats"]["requests"] == 3
     np.testing.assert_allclose([row["y"] for row in report["results"]], expected(rows[:3]), atol=TOLERANCE)
+
+
+def test_rows_that_affect_one_another_are_not_cut_apart(cli, owner, client, name, save_model, rows, monkeypatch):
+    monkeypatch.setattr(jobs, "MOST_ROWS", 5)
+    mixer = save_model("mixer.onnx", before="best = ReduceMax<axes=[0]>(z)", last="Add(z, best)")
+    cli("deploy", owner, mixer, "--name", name, "--columns", "a,b,c")
+    report = cli("infer", client, name, *write_table(rows), "--json")
+    assert report["stats"]["requests"] == 1 and report["results"][-1]["id"] == "p11"
+    np.testing.assert_allclose([row["y"] for row in report["results"]], expected(rows, mixer), atol=TOLERANCE)
+    assert "line 2" in cli("infer", client, name, *write_table(rows, {0: "oops"}), status=2)
 
 
 def test_a_model_that_ends_in_argmax_gives_stored_labels(cli, owner, client, name, save_model, rows):
