@@ -83,7 +83,8 @@ def export(name: str, folder: Path) -> None:
     repository, kind, sample = MODELS[name]
     inputs, path = sample(repository), folder / f"{name}.onnx"
     if kind:
-        model = getattr(transformers, kind).from_pretrained(repository)
+        settings = {"attn_implementation": "eager"} if name == "t5-small" else {}  # its default does not export
+        model = getattr(transformers, kind).from_pretrained(repository, **settings)
         model.config.use_cache = False
         module = FirstOutput(model.encoder if name.endswith("encoder") else model, list(inputs)).eval()
         torch.onnx.export(module, tuple(inputs.values()), path, input_names=list(inputs), verbose=False)

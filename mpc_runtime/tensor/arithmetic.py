@@ -140,7 +140,8 @@ def _times(x: T, whole: Words, extra: int, integer: bool) -> T:
 
 def product(bilinear: Bilinear, a: T, b: T) -> T:
     """Any bilinear map of two secrets. Where their ranges allow the word to wrap, it narrows and checks them."""
-    shape, terms = bilinear.shape(a.shape, b.shape), bilinear.terms(a.shape, b.shape)
+    bilinear.shape(a.shape, b.shape)  # refuses operands that do not fit
+    terms = bilinear.terms(a.shape, b.shape)
     engine, integer = a.context.engine, a.integer and b.integer
     tensors = [a] if a is b else [a, b]
     free = [x for x in tensors if not (x.operand and x.operand.gain)]
@@ -184,6 +185,19 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
     for x in free:
         if id(x) in targets:
             x.settle(targets[id(x)])
+    return _product(bilinear, a, b, exact, *outcome)
+
+
+def proved_product(bilinear: Bilinear, a: T, b: T, bounds: Bounds) -> T:
+    """Of two tensors as they are held, a weight as its operand. The caller has proved the product's bounds."""
+    weights = [x.operand for x in (a, b) if x.operand and x.operand.gain]
+    exact = (a.integer or b.integer) and not weights
+    fraction = a.fraction + b.fraction - len(weights) + (not exact)
+    return _product(bilinear, a, b, exact, fraction, bounds * (1 if exact else 2))
+
+
+def _product(bilinear: Bilinear, a: T, b: T, exact: bool, fraction: int, bounds: Bounds) -> T:
+    engine, tensors = a.context.engine, [a] if a is b else [a, b]
     if exact and isinstance(bilinear, Elementwise) and (_is_bit(a) or _is_bit(b)):
         share = engine.select(a.share, b.share) if _is_bit(a) else engine.select(b.share, a.share)
     elif exact:
@@ -193,8 +207,9 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
         for x, words in zip(entering, engine.operands(*(x.share for x in entering)), strict=True):
             x.operand = Operand(words, x.fraction, x.bounds)
         assert a.operand is not None and b.operand is not None
-        share = _multiply(engine, bilinear, a.operand, b.operand, terms)
-    return type(a)(a.context, share, *outcome, _product_origin(bilinear, a, b, shape), integer)
+        share = _multiply(engine, bilinear, a.operand, b.operand, bilinear.terms(a.shape, b.shape))
+    origin = _product_origin(bilinear, a, b, share.shape)
+    return type(a)(a.context, share, fraction, bounds, origin, a.integer and b.integer)
 
 
 def _is_bit(x: Fixed) -> bool:

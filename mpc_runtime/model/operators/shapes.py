@@ -8,10 +8,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.operators.registry import operator
+from mpc_runtime.model.operators.registry import elementwise, operator
+from mpc_runtime.ops.lookup import take
 from mpc_runtime.ops.shape import concatenate
 from mpc_runtime.ring.words import Words
-from mpc_runtime.tensor.secret import Value
+from mpc_runtime.tensor.secret import Secret, Value
 
 
 @operator("Identity")
@@ -72,6 +73,12 @@ def concat(*tensors: Value, axis: int) -> Value:
     return concatenate(tensors, axis)
 
 
-@operator("Gather", structure=(1,))
-def gather(x: Value, indices: Words, *, axis: int = 0) -> Value:
-    return x.take(indices, axis)
+@operator("Gather", public_if_fixed=(1,))
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return take(x, indices, axis) if isinstance(indices, Secret) else x.take(indices, axis)
+
+
+@operator("Embedding", factors={0: elementwise}, internal=True)
+def embedding(table: Secret, indices: Secret, *, axis: int = 0) -> Secret:
+    """A Gather whose table is stored ready to be multiplied."""
+    return take(table, indices, axis)
