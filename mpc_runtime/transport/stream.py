@@ -106,7 +106,8 @@ class AcceptedStream(Stream):
     def __init__(self, frames: Iterator[bytes], context: grpc.ServicerContext, send: Callable[[Any], None]) -> None:
         super().__init__("the caller")
         self._context, self._frames, self._send = context, frames, send
-        self.certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), b"")
+        peer: Any = context.auth_context()
+        self.certificate: bytes = peer.get("x509_pem_cert", [b""])[0]
         metadata: dict[str, Any] = dict(context.invocation_metadata())
         self.hello: bytes = metadata.get(_HELLO, b"")
         self.alive = context.add_callback(self._ended)
@@ -167,7 +168,8 @@ class DialedStream(Stream):
         self._answered = False
         options = grpc_options.dialer(target.server_name, target.proxy)
         self._channel = grpc.secure_channel(f"dns:///{target.address}", target.credentials, options)
-        self._call: Any = self._channel.stream_stream(method)(self._frames(), metadata=((_HELLO, hello),))
+        start: Any = self._channel.stream_stream(method)
+        self._call = start(self._frames(), metadata=((_HELLO, hello),))
         self._call.add_done_callback(self._ended)
 
     def send(self, frame: bytes) -> None:

@@ -77,6 +77,7 @@ class Client:
 
     def deploy(
         self,
+        /,
         source: Source,
         name: Name = None,
         *,

@@ -33,7 +33,7 @@ class Meeting:
     def lend(self, start: Start, stream: Stream) -> None:
         """Wait until the request's thread has finished with the stream, and raise what it raised."""
         offer = Offer(start, stream)
-        with Scope() as scope, stream.on_end(lambda: offer.claimed or scope.cancel(stream.error())), self._lock:
+        with Scope() as scope, stream.on_end(lambda: scope.cancel(stream.error())), self._lock:
             self._offers[start.id] = offer
             self._arrived.notify_all()
             try:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -45,7 +46,8 @@ class Server:
         self._health.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
 
     def start(self, address: str) -> None:
-        credentials = grpc.dynamic_ssl_server_credentials(_tls(self._tls_view), self._changed_tls, True)
+        fetch: Any = self._changed_tls  # its None, for no change, is missing from gRPC's type stubs
+        credentials = grpc.dynamic_ssl_server_credentials(_tls(self._tls_view), fetch, True)
         try:
             self._server.add_secure_port(address, credentials)
         except RuntimeError:
