@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -35,15 +35,13 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-@contextmanager
-def atomic_file(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block succeeds."""
+def write_atomically(path: Path, chunks: Chunks, mode: int = 0o600) -> Path:
     make_folder(path.parent)
     partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     try:
         with storage_errors("write", path):
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                yield file
+                file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -51,11 +49,6 @@ def atomic_file(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
-
-
-def write_atomically(path: Path, chunks: Chunks, mode: int = 0o600) -> Path:
-    with atomic_file(path, mode) as file:
-        file.writelines(chunks)
     return path
 
 

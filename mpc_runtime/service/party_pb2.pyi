@@ -23,7 +23,8 @@ class Hello(_message.Message):
     def __init__(self, wire_version: _Optional[int] = ..., cluster: _Optional[str] = ..., lane: _Optional[int] = ..., software_version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., max_running: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("status", "list_models", "describe", "infer", "submit", "fetch", "forget", "stage", "check", "activate", "remove", "set_cap", "usage", "start", "finish", "body_size", "body")
+    __slots__ = ("ping", "status", "list_models", "describe", "infer", "submit", "fetch", "forget", "stage", "check", "activate", "remove", "set_cap", "usage", "start", "finish", "body_size", "body")
+    PING_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     LIST_MODELS_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +42,7 @@ class Call(_message.Message):
     FINISH_FIELD_NUMBER: _ClassVar[int]
     BODY_SIZE_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
+    ping: Empty
     status: Status
     list_models: Empty
     describe: ModelName
@@ -58,7 +60,7 @@ class Call(_message.Message):
     finish: Empty
     body_size: int
     body: bytes
-    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., describe: _Optional[_Union[ModelName, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., submit: _Optional[_Union[Empty, _Mapping]] = ..., fetch: _Optional[_Union[RequestId, _Mapping]] = ..., forget: _Optional[_Union[RequestId, _Mapping]] = ..., stage: _Optional[_Union[Stage, _Mapping]] = ..., check: _Optional[_Union[ModelName, _Mapping]] = ..., activate: _Optional[_Union[ModelName, _Mapping]] = ..., remove: _Optional[_Union[ModelName, _Mapping]] = ..., set_cap: _Optional[_Union[Cap, _Mapping]] = ..., usage: _Optional[_Union[ModelName, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., finish: _Optional[_Union[Empty, _Mapping]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, ping: _Optional[_Union[Empty, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., describe: _Optional[_Union[ModelName, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., submit: _Optional[_Union[Empty, _Mapping]] = ..., fetch: _Optional[_Union[RequestId, _Mapping]] = ..., forget: _Optional[_Union[RequestId, _Mapping]] = ..., stage: _Optional[_Union[Stage, _Mapping]] = ..., check: _Optional[_Union[ModelName, _Mapping]] = ..., activate: _Optional[_Union[ModelName, _Mapping]] = ..., remove: _Optional[_Union[ModelName, _Mapping]] = ..., set_cap: _Optional[_Union[Cap, _Mapping]] = ..., usage: _Optional[_Union[ModelName, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., finish: _Optional[_Union[Empty, _Mapping]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("failure", "progress", "traffic", "state", "usage", "found", "body_size", "body")

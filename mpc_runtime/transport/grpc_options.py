@@ -6,18 +6,19 @@ Options = list[tuple[str, int | str]]
 
 # How far a sender may run ahead of the code that reads its stream. This is the helper's credit window.
 WINDOW_BYTES = 16 << 20
-# What a dialer accepts unread. Evaluators may both send before they read, and the lock step bounds what piles up.
-_DRAINING_WINDOW_BYTES = 1 << 30
-_PING_MILLISECONDS = 2000
-_SILENCE_MILLISECONDS = 6000
+_CONNECT_MILLISECONDS = 6000
+# gRPC's pings only keep firewalls open and clear away the dead. See heartbeat.py for how a lost peer is noticed.
+_PING_MILLISECONDS = 10_000
+_SILENCE_MILLISECONDS = 120_000
 
-# gRPC's own threads answer pings, so a party that is busy stays connected and one that is frozen does not.
 _COMMON: Options = [
     ("grpc.keepalive_time_ms", _PING_MILLISECONDS),
     ("grpc.keepalive_timeout_ms", _SILENCE_MILLISECONDS),
+    ("grpc.http2.ping_timeout_ms", _SILENCE_MILLISECONDS),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
     ("grpc.http2.max_frame_size", 4 * FRAME_BYTES),
     ("grpc.max_receive_message_length", 2 * FRAME_BYTES),
     ("grpc.enable_channelz", 0),
@@ -25,7 +26,6 @@ _COMMON: Options = [
 
 SERVER: Options = [
     *_COMMON,
-    ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MILLISECONDS // 2),
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.max_concurrent_streams", 8),
@@ -38,11 +38,10 @@ def dialer(server_name: str, proxy: str | None) -> Options:
     """Without a proxy of ours, the environment's proxy variables are ignored too."""
     return [
         *_COMMON,
-        ("grpc.http2.lookahead_bytes", _DRAINING_WINDOW_BYTES),
         ("grpc.ssl_target_name_override", server_name),
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_retries", 0),
-        ("grpc.min_reconnect_backoff_ms", _SILENCE_MILLISECONDS),  # despite its name, the time allowed to connect
+        ("grpc.min_reconnect_backoff_ms", _CONNECT_MILLISECONDS),  # despite its name, the time allowed to connect
         ("grpc.service_config_disable_resolution", 1),
         ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
     ]

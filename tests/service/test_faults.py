@@ -48,7 +48,7 @@ class Network:
         self.proxies[2].bytes_per_second = 20e6
         start = self.proxies[1].carried
         with ThreadPoolExecutor(1) as pool:
-            request = pool.submit(self.model.infer, LONG, timeout=60)
+            request = pool.submit(self.model.infer, LONG, timeout=25)
             eventually(lambda: self.proxies[1].carried > start + 4e6)
             fault()
             return request.exception(NAMED_WITHIN_SECONDS)
@@ -99,7 +99,7 @@ def test_a_slow_request_is_not_cut_off_and_the_helper_waits_for_its_evaluators(n
         ahead = network.proxies[2].carried - from_helper
         network.mend()
         assert_right(request.result(), DEEP, LONG)
-    assert ahead < 48e6 < (network.proxies[2].carried - from_helper) / 4
+    assert ahead < 64e6 < (network.proxies[2].carried - from_helper) / 4
     assert all(most - start < 48e6 for most, start in zip(peak, before, strict=True))
 
 
@@ -142,7 +142,7 @@ def own():
         yield cluster
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
 def test_any_start_order_works_and_models_survive(own, order):
     if "kept" not in [info.name for info in own.client.models()]:
         own.deploy(mlp(), "kept")

@@ -96,8 +96,8 @@ def test_asyncio_form_and_its_cancellation(cluster, model):
             for seed, result in enumerate(results):
                 assert_right(result, MODEL, rows(2, seed))
             task = asyncio.create_task((await client.model(slow.name)).infer(rows(100_000)))
-            await asyncio.to_thread(eventually, lambda: running(cluster) == 1)
-            task.cancel()
+            await asyncio.to_thread(eventually, lambda: task.done() or running(cluster) == 1)
+            assert task.cancel(), task.result()
             await asyncio.to_thread(eventually, lambda: running(cluster) == 0, 3)
 
     asyncio.run(main())

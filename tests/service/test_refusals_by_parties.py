@@ -43,7 +43,7 @@ def ask(cluster, member, party, call, body=None):
         return wire.ask(stream, call, body)
 
 
-def first_reply(cluster, member, party, method, message=b"", change_target=lambda target: target, **hello):
+def first_reply(cluster, /, member, party, method, message=b"", change_target=lambda target: target, **hello):
     view = Membership(cluster.folder / member).view
     fields = {"wire_version": wire.WIRE_VERSION, "cluster": view.cluster.id, "software_version": mpc.__version__}
     target = change_target(wire.target(view, 0, party, None))

@@ -45,7 +45,7 @@ class ClientParty:
         request = Request.from_bytes(infer.request)
         inputs = {name: np.asarray(np.add(words, shares[1][name])) for name, words in shares[0].items()}
         rounds = self._model.estimate(request).rounds
-        with connections.session(lane, _SERVER) as stream:
+        with connections.session(lane, _SERVER) as stream, stream.unwindowed():
             wire.ask(stream, Call(infer=infer))  # answered once the request is admitted
             link = ReportingLink(stream, lambda: progress("computing", min(channel.rounds, rounds), rounds))
             channel: Channel = Channel({_SERVER: link})

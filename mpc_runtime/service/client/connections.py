@@ -14,8 +14,9 @@ from mpc_runtime.errors import BusyError, DeadlineError, InputError, MpcError, P
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import Body
 from mpc_runtime.service.party.settings import check_proxy
-from mpc_runtime.service.party_pb2 import Call, Hello, Reply
+from mpc_runtime.service.party_pb2 import Call, Empty, Hello, Reply
 from mpc_runtime.service.trust.membership import Membership, View
+from mpc_runtime.transport.heartbeat import Heartbeat
 from mpc_runtime.transport.scope import Scope
 from mpc_runtime.transport.stream import DialedStream, Stream
 
@@ -37,6 +38,8 @@ class Connections:
         self.membership, self._proxy, self._ready = membership, proxy, ready
         self._lock = threading.Lock()
         self._idle: defaultdict[tuple[int, int], list[_Idle]] = defaultdict(list)
+        self._busy: defaultdict[tuple[int, int], set[Stream]] = defaultdict(set)
+        self._heartbeats: dict[tuple[int, int], Heartbeat] = {}
         self._in_flight: Counter[int] = Counter()
         self._shunned: dict[int, float] = {}
         self._closed = False
@@ -54,12 +57,17 @@ class Connections:
             self._ready()
         view = self.membership.view
         stream = self._reuse(lane, party, view) or self._dial(lane, party, view)
+        with self._lock:
+            self._busy[lane, party].add(stream)
+            heartbeat = self._heartbeats.get((lane, party)) or self._add_heartbeat(lane, party)
         try:
-            with stream.cancellable():
+            with stream.cancellable(), heartbeat.beating():
                 yield stream
         except BaseException:
             stream.close()
             raise
+        finally:
+            self._busy[lane, party].discard(stream)
         with self._lock:
             self._idle[lane, party].append(_Idle(stream, view, time.monotonic()))
         if self._closed:
@@ -100,6 +108,14 @@ class Connections:
         for waiting in idle.values():
             for each in waiting:
                 each.stream.close()
+
+    def _add_heartbeat(self, lane: int, party: int) -> Heartbeat:
+        def streams() -> list[Stream]:
+            with self._lock:
+                return [*self._busy[lane, party].copy(), *(each.stream for each in self._idle[lane, party])]
+
+        self._heartbeats[lane, party] = Heartbeat(lambda: self.ask(lane, party, Call(ping=Empty())), streams)
+        return self._heartbeats[lane, party]
 
     def _reuse(self, lane: int, party: int, view: View) -> Stream | None:
         oldest, usable, spent = time.monotonic() - _REUSE_SECONDS, list[_Idle](), list[_Idle]()

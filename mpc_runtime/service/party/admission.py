@@ -1,6 +1,8 @@
 """Which requests run now. Only party 0 decides, so no two parties ever wait for each other's room."""
 
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -79,6 +81,7 @@ class Activity:
         self._party = party
         self._changed = threading.Condition()
         self._count = 0
+        self._last_ended = -math.inf
         self.draining = False
 
     @contextmanager
@@ -92,12 +95,12 @@ class Activity:
         finally:
             with self._changed:
                 self._count -= 1
+                self._last_ended = time.monotonic()
                 self._changed.notify_all()
 
-    def drain(self, seconds: float) -> bool:
-        """Refuse new work and wait for the rest. Returns whether there was any."""
+    def drain(self, seconds: float, linger_seconds: float) -> None:
+        """Refuse new work, and wait until the rest has been over for a while."""
         with self._changed:
             self.draining = True
-            busy = self._count > 0
             self._changed.wait_for(lambda: not self._count, seconds)
-            return busy
+        time.sleep(max(0, self._last_ended + linger_seconds - time.monotonic()))

@@ -1,6 +1,7 @@
 """Warm streams between parties. The higher number dials and waits; the lower takes a stream when it has work."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from dataclasses import dataclass
 from mpc_runtime.errors import MpcError, PartyError
 from mpc_runtime.service import wire
 from mpc_runtime.service.party import logs
-from mpc_runtime.service.party_pb2 import Call, Failure, Hello, Reply
+from mpc_runtime.service.party_pb2 import Call, Empty, Failure, Hello, Reply
 from mpc_runtime.service.trust.certificates import Certificate
 from mpc_runtime.service.trust.cluster import Cluster
 from mpc_runtime.service.trust.membership import Membership
+from mpc_runtime.transport.heartbeat import BEAT_SECONDS, SILENCE_SECONDS, Heartbeat
 from mpc_runtime.transport.scope import wait_until
-from mpc_runtime.transport.stream import DialedStream, Stream
+from mpc_runtime.transport.stream import DialedStream, Stream, silence
 
 _CONNECT_SECONDS = 5
 _SPARE_STREAMS = 2
@@ -34,10 +36,19 @@ class Pool:
         self._party, self.peers = party, peers
         self._changed = threading.Condition()
         self._idle: dict[int, list[_Idle]] = {peer: [] for peer in peers}
+        self._open: dict[int, set[Stream]] = {peer: set() for peer in peers}
         self.hellos: dict[int, Hello] = {}
+
+    def heartbeat(self, peer: int) -> Heartbeat:
+        def ping() -> None:
+            with self.stream(peer, 2 * SILENCE_SECONDS) as stream:
+                wire.ask(stream, Call(ping=Empty()))
+
+        return Heartbeat(ping, lambda: list(self._open[peer]))
 
     def add(self, peer: int, stream: Stream, holder: Certificate, hello: Hello) -> None:
         self.hellos[peer] = hello
+        self._open[peer].add(stream)
         self._put(peer, _Idle(stream, holder))
 
     def connected(self, peer: int) -> bool:
@@ -51,6 +62,8 @@ class Pool:
                     if not (cluster.pins(idle.holder) and idle.holder.in_date):
                         idle.stream.cancel()
                 waiting[:] = [idle for idle in waiting if idle.stream.alive]
+        for streams in self._open.values():
+            streams -= {stream for stream in list(streams) if not stream.alive}
 
     @contextmanager
     def stream(self, peer: int, seconds: float = _CONNECT_SECONDS) -> Iterator[Stream]:
@@ -101,6 +114,7 @@ class Dialer:
         self._stopped = threading.Event()
         self._pinned: set[bytes] = set()
         self._complaint = ""
+        self._heard = time.monotonic()
 
     def start(self) -> None:
         self._count_spare(0)
@@ -110,7 +124,11 @@ class Dialer:
         self._hang_up()
 
     def prune(self, cluster: Cluster) -> None:
-        """Dial again if the certificate that the peer showed may have been revoked, or have expired."""
+        """Dial again if the peer's pings have stopped, or if its certificate may be revoked or expired."""
+        if time.monotonic() - self._heard > SILENCE_SECONDS + BEAT_SECONDS:
+            self._heard = time.monotonic()
+            for stream in self._streams.copy():
+                stream.abandon(silence(stream.peer, SILENCE_SECONDS))
         pinned = {each.pem for each in cluster.certificates if each.party == self._peer and each.in_date}
         if self._pinned - pinned:
             self._hang_up()
@@ -150,10 +168,11 @@ class Dialer:
         """Raises if the peer cannot be reached, and returns when a stream that it accepted has ended."""
         target = wire.target(self._membership.view, self._hello.lane, self._peer, self._proxy)
         stream = DialedStream(target, wire.LINK, self._hello.SerializeToString(), windowed=self._windowed)
-        self._streams.add(stream)
         try:
             with stream.within(2 * _CONNECT_SECONDS):
                 wire.receive(stream, Call)
+            self._heard = time.monotonic()
+            self._streams.add(stream)
             if self._complaint:
                 self._complaint = ""
                 logs.info("connected", peer=self._peer)
@@ -165,6 +184,10 @@ class Dialer:
             stream.close()
 
     def _answer_one(self, stream: Stream, call: Call) -> None:
+        self._heard = time.monotonic()
+        if call.HasField("ping"):
+            wire.send(stream, Reply())
+            return
         self._count_spare(-1)
         try:
             self._answer(self._peer, stream, call)

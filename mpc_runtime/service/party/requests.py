@@ -83,7 +83,8 @@ def evaluate_with_client(party: Party, ledger: Ledger, job: Job, stream: Stream)
         dtype = Ring(job.loaded.card.plan.ring).dtype
         inputs = {name: np.zeros(shape, dtype) for name, shape in job.request.shapes.items()}
         wire.send(stream, Reply())
-        return _compute(party, job, {1: stream}, inputs)
+        with stream.unwindowed():
+            return _compute(party, job, {1: stream}, inputs)
 
 
 def assist(party: Party, stream: Stream, start: Start) -> None:

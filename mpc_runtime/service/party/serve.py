@@ -80,6 +80,8 @@ class _Service:
             cleanup.callback(self._sessions.ledger.close)
             self._server.start(address)
             cleanup.callback(self._server.stop)
+        for peer in party.pool.peers:
+            cleanup.enter_context(party.pool.heartbeat(peer).beating())
         for dialer in self._dialers:
             dialer.start()
             cleanup.callback(dialer.stop)
@@ -102,8 +104,7 @@ class _Service:
         self._set_ready(False)
         if self._server:
             self._server.announce_shutdown()
-        if self._party.activity.drain(self._party.settings.drain_seconds):
-            time.sleep(_LINGER_SECONDS)
+        self._party.activity.drain(self._party.settings.drain_seconds, _LINGER_SECONDS)
 
     def _set_ready(self, ready: bool) -> None:
         self._ready = ready

@@ -26,7 +26,7 @@ from mpc_runtime.version import __version__
 _IDLE_SECONDS = 60
 _MAX_SESSIONS = 1024
 _MAX_SESSIONS_A_MEMBER = 256
-_SPARE_THREADS = 64  # for links and health checks, whatever the sessions take
+_SPARE_THREADS = 512  # for links and health checks, whatever the sessions take
 
 
 class Server:
@@ -35,7 +35,10 @@ class Server:
         self._lock = threading.Lock()
         self._open: Counter[str] = Counter()
         self._tls_view = party.membership.view
-        handlers = {"Session": stream_handler(self._session), "Link": stream_handler(self._link)}
+        handlers = {
+            "Session": stream_handler(self._session, windowed=True),
+            "Link": stream_handler(self._link, windowed=False),
+        }
         self._server = grpc.server(
             ThreadPoolExecutor(_MAX_SESSIONS + _SPARE_THREADS, "session"),
             [grpc.method_handlers_generic_handler(wire.SERVICE, handlers)],

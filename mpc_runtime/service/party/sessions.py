@@ -16,7 +16,7 @@ from mpc_runtime.service.trust.certificates import ROLES, Certificate
 from mpc_runtime.transport.stream import Stream
 
 _ALLOWED_ROLES = {
-    **dict.fromkeys(("status", "list_models", "describe"), ROLES),
+    **dict.fromkeys(("ping", "status", "list_models", "describe"), ROLES),
     **dict.fromkeys(("infer", "submit", "fetch", "forget"), ("client", "owner")),
     **dict.fromkeys(("stage", "check", "activate", "remove", "set_cap", "usage"), ("owner",)),
 }
@@ -42,6 +42,8 @@ class Sessions:
         match action:
             case "infer":
                 self._infer(name, stream, call)
+            case "ping":
+                wire.send(stream, Reply())
             case "status":
                 health.answer_status(self._party, stream, call.status)
             case "list_models":

@@ -71,6 +71,7 @@ class ModelStore:
 
     def check_owner(self, name: str, owner: str) -> None:
         """A name belongs to the owner who deployed under it, for as long as that owner is a member."""
+        check_name(name)
         others = {each.name for each in self._membership.cluster.certificates if each.role == "owner"} - {owner}
         for version in self.versions(name) if others else ():
             if (holder := self.card(name, version).owner) in others:
