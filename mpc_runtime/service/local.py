@@ -18,7 +18,7 @@ from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import InputError, PartyError
 from mpc_runtime.service.files import PathLike, storage_errors
 from mpc_runtime.service.party.readiness import is_ready
-from mpc_runtime.service.party.settings import load_settings, state_folder, usable_cores
+from mpc_runtime.service.party.settings import load_settings, state_folder, usable_cores, usable_memory
 from mpc_runtime.service.results import Progress, no_progress
 from mpc_runtime.service.trust.administration import init_cluster
 from mpc_runtime.service.trust.cluster import EVALUATORS
@@ -51,7 +51,9 @@ class LocalCluster:
         if not 1 <= lanes <= _MAX_LANES:
             raise InputError(f"a local cluster has 1 to {_MAX_LANES} lanes, not {lanes}")
         self._progress = progress or no_progress
-        self._settings = {"threads": max(1, usable_cores() // (self.parties * lanes)), **settings}
+        count = self.parties * lanes
+        fair_part = {"threads": max(1, usable_cores() // count), "memory_bytes": usable_memory() // max(2, count)}
+        self._settings = fair_part | {name: value for name, value in settings.items() if value is not None}
         self._processes: dict[tuple[int, int], subprocess.Popen[bytes]] = {}
         self._starting: dict[tuple[int, int], Path] = {}
         self._names: set[str] = set()

@@ -95,24 +95,24 @@ class ModelName(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class RequestId(_message.Message):
-    __slots__ = ("id",)
+    __slots__ = ("id", "client")
     ID_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
     id: str
-    def __init__(self, id: _Optional[str] = ...) -> None: ...
+    client: str
+    def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ...) -> None: ...
 
 class Infer(_message.Message):
-    __slots__ = ("id", "model", "request", "seconds", "report_progress")
+    __slots__ = ("id", "model", "request", "report_progress")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
-    SECONDS_FIELD_NUMBER: _ClassVar[int]
     REPORT_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: ModelName
     request: bytes
-    seconds: float
     report_progress: bool
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., seconds: _Optional[float] = ..., report_progress: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("id", "model", "request", "client")

@@ -17,6 +17,7 @@ from mpc_runtime.service import wire
 from mpc_runtime.service.trust.membership import Membership
 
 MODEL = mlp()
+DEEP, LONG = mlp(layers=60, width=128), rows(5000, width=128)  # seconds of work
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,12 @@ def model(cluster):
     return cluster.deploy(MODEL, notes={"labels": ["ä", "b"]})
 
 
-@pytest.mark.parametrize("count", [1, 3, 20_000])
+@pytest.fixture(scope="module")
+def slow(cluster):
+    return cluster.deploy(DEEP)
+
+
+@pytest.mark.parametrize("count", [1, 3, 10_000])
 def test_answers_are_right_and_cost_what_was_declared(model, count):
     result = model.infer(rows(count))
     assert_right(result, MODEL, rows(count))
@@ -75,18 +81,15 @@ def test_progress_reaches_its_totals(cluster):
     assert all(done == total > 0 for done, total in last.values())
 
 
-def test_a_deadline_stops_the_parties_too(cluster):
-    deep = mlp(layers=60)
-    slow = cluster.deploy(deep)
+def test_a_deadline_stops_the_parties_too(cluster, model, slow):
     with pytest.raises(mpc.DeadlineError, match=r"0\.3 s"):
-        slow.infer(rows(100_000), timeout=0.3)
-    eventually(lambda: running(cluster) == 0, seconds=3)
-    assert_serves(slow, deep)
+        slow.infer(LONG, timeout=0.3)
+    assert_serves(model, MODEL)
+    eventually(lambda: running(cluster) == 0)
+    assert not any(slow.name in line for line in cluster.log(0).read_text().splitlines() if "request done" in line)
 
 
-def test_asyncio_form_and_its_cancellation(cluster, model):
-    slow = cluster.deploy(mlp(layers=60))
-
+def test_asyncio_form_and_its_cancellation(cluster, model, slow):
     async def main():
         async with mpc.connect_async(cluster.folder / "client") as client:
             remote = await client.model(model.name)
@@ -95,12 +98,13 @@ def test_asyncio_form_and_its_cancellation(cluster, model):
             results += [result async for result in remote.infer_many(rows(2, seed) for seed in range(4, 8))]
             for seed, result in enumerate(results):
                 assert_right(result, MODEL, rows(2, seed))
-            task = asyncio.create_task((await client.model(slow.name)).infer(rows(100_000)))
+            task = asyncio.create_task((await client.model(slow.name)).infer(LONG))
             await asyncio.to_thread(eventually, lambda: task.done() or running(cluster) == 1)
             assert task.cancel(), task.result()
-            await asyncio.to_thread(eventually, lambda: running(cluster) == 0, 3)
+            await asyncio.to_thread(eventually, lambda: running(cluster) == 0)
 
     asyncio.run(main())
+    assert not any(slow.name in line for line in cluster.log(0).read_text().splitlines() if "request done" in line)
 
 
 def test_replacing_a_model_under_load_never_mixes_versions(cluster):

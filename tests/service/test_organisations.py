@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -9,9 +10,12 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import assert_right, assert_serves, audit, eventually, free_address, mlp, rows, running, state
+from harness import assert_right, assert_serves, audit, eventually, free_address, mlp, rows, state
 
 import mpc_runtime as mpc
+from mpc_runtime.engines.protocols import protocol_named
+from mpc_runtime.model.runner import estimate
+from mpc_runtime.model.sharing import split_inputs
 
 MODEL = mlp()
 NOTICE_SECONDS = 0.6  # for a changed cluster.toml
@@ -21,10 +25,18 @@ METRICS = free_address()
 @pytest.fixture(scope="module")
 def own():
     with mpc.LocalCluster(output_seconds=2, max_queued=1) as cluster:
-        # The smallest party's memory limits all: one long request fits, and two do not.
-        cluster.start_party(2, memory_bytes=100_000_000)
         cluster.start_party(0, metrics=METRICS)
         yield cluster
+
+
+def get(path):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{METRICS}{path}") as response:
+        return response.read().decode()
+
+
+def metrics():
+    samples = (line.rsplit(" ", 1) for line in get("/metrics").splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value in samples}
 
 
 def join(cluster, folder, name, role="client", days=365):
@@ -172,33 +184,39 @@ def test_uncollected_outputs_expire(own, tmp_path):
 
 
 def test_admission_by_memory_with_a_bounded_queue(own):
-    deep = mlp(layers=30)
-    model, long = own.deploy(deep), rows(50_000)
-    with pytest.raises(mpc.InputError, match=r"limit is 100\.0 MB"):
-        model.infer(rows(400_000))
+    model, batch = own.deploy(MODEL), rows(1000)
+    needed = estimate(model.plan, protocol_named("3pc"), split_inputs(model.plan, batch)[0]).memory_bytes
+    own.start_party(2, memory_bytes=needed * 3 // 2)  # the smallest party limits all: one batch fits, two do not
+    assert_serves(model, MODEL)
+    with pytest.raises(mpc.InputError, match="raise memory_bytes"):
+        model.infer(rows(10_000))
     with ThreadPoolExecutor(2) as pool:
-        first = pool.submit(model.infer, long)
-        eventually(lambda: running(own) == 1)
-        second = pool.submit(model.infer, long)
-        eventually(lambda: own.client.status(bandwidth=False).parties[0].queued == 1)
-        with pytest.raises(mpc.BusyError):
-            model.infer(rows())
-        assert running(own) == 1
-    for request in (first, second):
-        assert_right(request.result(), deep, long)
+        own.process(2).send_signal(signal.SIGSTOP)
+        try:
+            requests = [pool.submit(model.infer, batch) for _ in range(2)]
+            eventually(lambda: metrics()["mpc_requests_queued"] == 1)
+            assert needed <= metrics()["mpc_reserved_bytes"] < 2 * needed
+            with pytest.raises(mpc.BusyError):
+                model.infer(rows())
+        finally:
+            own.process(2).send_signal(signal.SIGCONT)
+    for request in requests:
+        assert_right(request.result(), MODEL, batch)
+
+
+def test_a_submission_that_failed_says_why_and_can_be_sent_again(own, tmp_path):
+    own.deploy(MODEL).share_input(rows(), tmp_path)
+    own.stop_party(2)
+    with pytest.raises(mpc.PartyError, match="party 2"):
+        own.client.fetch(own.client.submit(tmp_path), tmp_path)
+    own.start_party(2)
+    assert_right(mpc.reconstruct(own.client.fetch(own.client.submit(tmp_path), tmp_path)), MODEL, rows())
 
 
 def test_metrics_and_probes(own):
-    def get(path):
-        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{METRICS}{path}").read()
-
-    def metrics():
-        return dict(line.rsplit(" ", 1) for line in get("/metrics").decode().splitlines() if line[0] != "#")
-
     model = own.deploy(MODEL)
     before = metrics()
     model.infer(rows(7))
-    after = metrics()
-    assert float(after["mpc_rows_total"]) - float(before["mpc_rows_total"]) == 7
-    assert after['mpc_link_up{peer="2"}'] == "1.0"
-    assert get("/readyz") == get("/healthz") == b"OK\n"
+    assert metrics()["mpc_rows_total"] - before["mpc_rows_total"] == 7
+    assert metrics()['mpc_link_up{peer="2"}'] == 1
+    assert get("/readyz") == get("/healthz") == "OK\n"

@@ -45,8 +45,8 @@ def fetch(connections: Connections, request_id: str, folder: Path) -> list[Path]
         except PartyError as error:
             failure = error
             continue
+        _forget(connections, lane, request_id, EVALUATORS)  # half a request is of no use either
         if first and second:
-            _forget(connections, lane, request_id, EVALUATORS)
             return [first, second]
     raise failure
 

@@ -32,9 +32,13 @@ class Admission:
     def queued(self) -> int:
         return len(self._queue)
 
+    @property
+    def memory_bytes(self) -> int:
+        return self._limits().memory_bytes
+
     def check(self, memory_bytes: int) -> None:
         """Refuse now what would be refused on joining the queue."""
-        check_memory(memory_bytes, self._limits().memory_bytes)
+        check_memory(memory_bytes, self.memory_bytes)
         if len(self._queue) >= self._max_queued and (self._queue or not self._fits(memory_bytes)):
             raise BusyError(f"party 0 has {len(self._queue)} requests waiting; try again later, or add a lane")
 
@@ -48,7 +52,7 @@ class Admission:
             finally:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
-            check_memory(memory_bytes, self._limits().memory_bytes)  # a smaller peer may have joined meanwhile
+            check_memory(memory_bytes, self.memory_bytes)  # a smaller peer may have joined meanwhile
             self._running += 1
             self.reserved_bytes += memory_bytes
         try:

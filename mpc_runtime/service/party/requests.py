@@ -3,6 +3,7 @@
 Each party sends Start to those with higher numbers, and each of them answers party 0.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -46,9 +47,10 @@ class Job:
         return self.start.id, self.start.model.name, self.start.client, self.request.rows
 
 
-def time_limit(party: Party, seconds: float = 0) -> Scope:
-    limit = min(seconds, party.settings.request_seconds) if seconds > 0 else party.settings.request_seconds
-    return Scope(limit, DeadlineError(f"the request did not finish within {limit:g} s; allow it more time"))
+def time_limit(party: Party) -> Scope:
+    limit = party.settings.request_seconds
+    advice = "send a smaller batch, or ask its operator to raise request_seconds"
+    return Scope(limit, DeadlineError(f"party {party.number} allows a request {limit:g} s; {advice}"))
 
 
 def prepare(party: Party, ledger: Ledger, start: Start, share_bytes: int) -> Job:
@@ -57,11 +59,14 @@ def prepare(party: Party, ledger: Ledger, start: Start, share_bytes: int) -> Job
     if party.number == 0 and party.store.current(name) != version:
         raise StaleModelError(f"version {version[:32]} of {name} is no longer served; open the model again")
     job = _job(party, start)
+    plan = job.loaded.card.plan
+    job.request.check(plan)
+    input_bytes = sum(map(math.prod, job.request.shapes.values())) * plan.ring // 8
+    check_memory(max(share_bytes, input_bytes), party.admission.memory_bytes)
     if party.number == 0:
         cost = job.loaded.model.estimate(job.request)
         job = Job(start, job.loaded, job.request, cost.memory_bytes + share_bytes, cost.rounds)
         party.admission.check(job.memory_bytes)
-    check_memory(share_bytes, party.settings.memory_bytes)
     ledger.check(*job.charge)
     return job
 

@@ -1,6 +1,7 @@
 """A party's life: start, housekeeping, and a graceful stop."""
 
 import gc
+import os
 import signal
 import threading
 import time
@@ -22,7 +23,7 @@ from mpc_runtime.service.party.readiness import mark_ready, sole_use
 from mpc_runtime.service.party.server import Server
 from mpc_runtime.service.party.sessions import Sessions, change_catalog
 from mpc_runtime.service.party.settings import load_settings, state_folder
-from mpc_runtime.service.party_pb2 import Call, Hello
+from mpc_runtime.service.party_pb2 import Call, Hello, Reply
 from mpc_runtime.service.trust.membership import Membership
 from mpc_runtime.transport.stream import Stream
 from mpc_runtime.version import __version__
@@ -65,6 +66,8 @@ class _Service:
 
     def run(self, cleanup: ExitStack) -> None:
         party, settings = self._party, self._party.settings
+        for number in (signal.SIGTERM, signal.SIGINT):
+            cleanup.callback(signal.signal, number, signal.signal(number, self._stop))
         if settings.metrics:
             self._add_gauges()
             http = party.metrics.serve(settings.metrics, lambda: self._ready)
@@ -86,8 +89,6 @@ class _Service:
             dialer.start()
             cleanup.callback(dialer.stop)
         threading.Thread(target=self._catalog.preload, name="preload", daemon=True).start()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            cleanup.callback(signal.signal, number, signal.signal(number, self._stop))
         self._set_ready(True)
         logs.info("ready", listen=address, version=__version__)
         while not self._stopping:
@@ -96,8 +97,9 @@ class _Service:
         self._drain()
 
     def _stop(self, number: int, frame: object) -> None:
+        if not self._ready:  # still compiling, or a second signal: nothing to wait for
+            os._exit(128 + number if self._stopping else 0)
         self._stopping = self._party.activity.draining = True
-        signal.signal(number, signal.SIG_DFL)  # a second signal does not wait
 
     def _drain(self) -> None:
         logs.info("draining")
@@ -130,6 +132,9 @@ class _Service:
             requests.assist(party, stream, call.start)
         elif action == "start":
             party.meeting.lend(call.start, stream)
+        elif action == "forget" and self._sessions:
+            self._sessions.submissions.forget(call.forget.client, call.forget.id)
+            wire.send(stream, Reply())
         elif peer == 0:
             wire.send(stream, change_catalog(self._catalog, stream, call, None))
         else:

@@ -1,6 +1,7 @@
 """An evaluator's open port: mutual TLS, and who is on each stream."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from mpc_runtime.transport.stream import AcceptedStream, stream_handler
 from mpc_runtime.version import __version__
 
 _IDLE_SECONDS = 60
+_REPEAT_SECONDS = 10
 _MAX_SESSIONS = 1024
 _MAX_SESSIONS_A_MEMBER = 256
 _SPARE_THREADS = 512  # for links and health checks, whatever the sessions take
@@ -34,6 +36,7 @@ class Server:
         self._party, self._sessions = party, sessions
         self._lock = threading.Lock()
         self._open: Counter[str] = Counter()
+        self._last_failure: object = None
         self._tls_view = party.membership.view
         handlers = {
             "Session": stream_handler(self._session, windowed=True),
@@ -152,8 +155,15 @@ class Server:
         except Exception as cause:
             error = logs.public_error(cause, self._party.number)
             self._party.metrics.errors.labels(type(error).__name__).inc()
-            logs.warning("call failed", caller=stream.peer, type=type(error).__name__, error=str(error))
+            self._log_failure(stream.peer, error)
             stream.refuse(error)
+
+    def _log_failure(self, caller: str, error: MpcError) -> None:
+        """A peer that is refused dials again at once, so repeats are left to the metrics."""
+        failure = (caller, str(error), time.monotonic() // _REPEAT_SECONDS)
+        if failure != self._last_failure:
+            self._last_failure = failure
+            logs.warning("call failed", caller=caller, type=type(error).__name__, error=str(error))
 
 
 def _tls(view: View) -> grpc.ServerCertificateConfiguration:

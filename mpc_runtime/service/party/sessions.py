@@ -75,7 +75,7 @@ class Sessions:
         def report(done: int, total: int) -> None:
             wire.send(stream, Reply(progress=Progress(done=done, total=total)))
 
-        with party.activity.working(), requests.time_limit(party, infer.seconds):
+        with party.activity.working():
             start = Start(id=infer.id, model=infer.model, request=infer.request, client=client)
             job = requests.prepare(party, self.ledger, start, call.body_size)
             if party.membership.cluster.client_computes:

@@ -19,12 +19,12 @@ _CGROUP_MEMORY_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memo
 _PROXY = re.compile(r"http://([^@/\s]+@)?(?P<address>[^@/\s]+)/?")
 
 
-def _half_the_memory() -> int:
+def usable_memory() -> int:
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for name in _CGROUP_MEMORY_FILES:
         with suppress(OSError, ValueError):
             limits.append(int(Path(name).read_text()))
-    return min(limits) // 2
+    return min(limits)
 
 
 def usable_cores() -> int:
@@ -42,7 +42,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     proxy: str | None = None
     metrics: str | None = None
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = msgspec.field(default_factory=usable_cores)
-    memory_bytes: Annotated[int, msgspec.Meta(ge=1, le=1 << 60)] = msgspec.field(default_factory=_half_the_memory)
+    memory_bytes: Annotated[int, msgspec.Meta(ge=1, le=1 << 60)] = msgspec.field(
+        default_factory=lambda: usable_memory() // 2
+    )
     max_running: Annotated[int, msgspec.Meta(ge=1, le=64)] = 8
     max_queued: Annotated[int, msgspec.Meta(ge=0, le=512)] = 64
     require_approval: bool = False

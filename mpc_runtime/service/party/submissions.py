@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpc_runtime.errors import BusyError, MpcError, RefusedError
+from mpc_runtime.service import wire
 from mpc_runtime.service.files import storage_errors
 from mpc_runtime.service.formats import container, sealing
 from mpc_runtime.service.formats.arrays import Body, encode_arrays
@@ -18,7 +19,7 @@ from mpc_runtime.service.party import logs, requests
 from mpc_runtime.service.party.admission import check_memory
 from mpc_runtime.service.party.context import Party
 from mpc_runtime.service.party.ledger import Ledger, replayed
-from mpc_runtime.service.party_pb2 import ModelName, Start
+from mpc_runtime.service.party_pb2 import Call, ModelName, RequestId, Start
 from mpc_runtime.transport.scope import Scope, wait_until
 
 _MAX_UNCOLLECTED = 1000
@@ -127,9 +128,16 @@ class Submissions:
                 failure = logs.public_error(error, party.number)
                 submission.error = type(failure)(str(failure))  # without its traceback, which holds the share
                 logs.warning("submitted request failed", request=start.id, error=str(failure))
+                self._release_follower(start)
         with self._changed:
             submission.ended = time.time()
             self._changed.notify_all()
+
+    def _release_follower(self, start: Start) -> None:
+        """Party 1 may still be waiting for a request that will never start."""
+        if self._party.number == 0:
+            with suppress(MpcError), self._party.pool.stream(1) as stream, stream.within(wire.STALL_SECONDS):
+                wire.ask(stream, Call(forget=RequestId(id=start.id, client=start.client)))
 
     def _path_if_owned(self, client: str, request_id: str) -> Path | None:
         path = self._folder / f"{request_id}.share"
