@@ -13,8 +13,6 @@ import onnxruntime
 import pytest
 
 from mpc_runtime.cli.demo import FILES, MODEL
-from mpc_runtime.model import options
-from mpc_runtime.model.options import Options
 
 
 def test_the_demo_shows_real_shares_and_real_answers(cli, cluster):
@@ -60,12 +58,13 @@ def test_run_with_a_wider_range_costs_what_check_predicts(cli, save_model, rows)
     np.testing.assert_allclose(np.load("out.npz")["y"], want, atol=1e-4 * np.abs(want).max())
 
 
-def test_samples_for_calibration_reach_the_model_layer_in_batches_that_fit(cli, save_model, rows, monkeypatch):
-    given = {}
-    monkeypatch.setattr(options, "Options", lambda **keywords: given.update(keywords) or Options())
+def test_calibration_reads_its_samples_in_batches_that_fit_the_model(cli, save_model, rows):
+    rows[-1] = 5000  # in the last batch, and past the default range inside the model
     np.savetxt("in.csv", rows, delimiter=",")
-    cli("check", save_model(batch=4), "--calibrate", "in.csv")
-    np.testing.assert_array_equal([batch["x"] for batch in given["calibrate"]], rows.reshape(3, 4, 3))
+    arguments = ("check", save_model(batch=4), "--input", "in.csv", "--json")
+    assert cli(*arguments, status=5)["error"]["type"] == "RangeError"
+    accuracy = cli(*arguments, "--calibrate", "in.csv")["accuracy"]["y"]
+    assert accuracy["of"] == len(rows) and accuracy["largest_error"] < 1e-4 * 5000 * 40
 
 
 def test_check_shows_the_price_of_fewer_fraction_bits(cli, save_model, rows):
