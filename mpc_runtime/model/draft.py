@@ -21,7 +21,7 @@ def _operator(step: Step) -> Operator:
     return operator
 
 
-def _private_values(graph: Graph) -> set[str]:
+def private_values(graph: Graph) -> set[str]:
     """Those that depend on what the inputs hold."""
     private = {port.name for port in graph.inputs}
     for step in graph.steps:
@@ -33,7 +33,7 @@ def _private_values(graph: Graph) -> set[str]:
 def structural_values(graph: Graph) -> set[str]:
     """The values that operators need as structure, with all that those are computed from. They are public."""
     needed = set(graph.public)
-    private = _private_values(graph)
+    private = private_values(graph)
     for step in reversed(graph.steps):
         operator = _operator(step)
         if needed.intersection(filter(None, step.outputs)) and not operator.shape_only:

@@ -1,14 +1,29 @@
 """Rewrites that save traffic. Each looks at structure alone, so the plan says nothing of the weights' values."""
 
+from collections import Counter
+
 import numpy as np
 
 from mpc_runtime.model.graph import Graph, Step
+from mpc_runtime.model.rewrites import attention, masks, spelled
 from mpc_runtime.ring.words import Words
 
 
 def optimise(graph: Graph) -> None:
-    for rewrite in (drop_unused, drop_identities, fold_scales, drop_identities, pool_before_relu):
+    drop_identities(graph)
+    for rewrite in (
+        spelled.drop_real_casts,
+        spelled.recognise_norms,
+        spelled.recognise_activations,
+        masks.split_masks,
+        attention.drop_nan_checks,
+        attention.multiply_by_constants,
+        fold_scales,
+        attention.fuse_attention,
+        pool_before_relu,
+    ):
         rewrite(graph)
+        drop_identities(graph)
 
 
 def drop_unused(graph: Graph) -> None:
@@ -31,8 +46,8 @@ def drop_identities(graph: Graph) -> None:
 
 
 def _private_producers(graph: Graph) -> dict[str, Step]:
-    """The step behind each value that has just one reader."""
-    readers = graph.readers()
+    """The step behind each value that has just one reader, beside those that read only its shape."""
+    readers = graph.readers() - Counter(step.inputs[0] for step in graph.steps if step.operator == "Shape")
     return {step.outputs[0]: step for step in graph.steps if readers[step.outputs[0]] == 1}
 
 
@@ -72,12 +87,14 @@ def _merge_bias(graph: Graph, producers: dict[str, Step], step: Step) -> None:
 def _absorb(graph: Graph, producers: dict[str, Step], name: str, scale: Words, depth: int = 0) -> bool:
     """Make the steps behind a value give `scale` times that value, if they can do so at no cost."""
     step = producers.get(name)
-    if step is None or depth > 8:
+    if step is None or depth > 12:
         return False
     constants = [graph.constants.get(each) for each in step.inputs]
     factors: dict[int, Words] = {}
-    if step.operator == "Identity":
+    if step.operator == "Identity" or (step.operator in ("Reshape", "Transpose") and not scale.ndim):
         return _absorb(graph, producers, step.inputs[0], scale, depth + 1)
+    if step.operator == "MatMul" and not scale.ndim and all(constant is None for constant in constants):
+        return any(_absorb(graph, producers, factor, scale, depth + 1) for factor in step.inputs)
     if step.operator in ("Add", "Mul") and (side := _real_constant(graph, step)) is not None:
         if step.operator == "Mul" or _absorb(graph, producers, step.inputs[1 - side], scale, depth + 1):
             factors[side] = scale

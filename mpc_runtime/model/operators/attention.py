@@ -4,6 +4,7 @@ import functools
 import math
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.errors import ShapeError, UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
@@ -14,34 +15,46 @@ from mpc_runtime.ops.rounding import reached, units
 from mpc_runtime.ops.shape import concatenate, join, pad_with, stack
 from mpc_runtime.ops.smooth import tanh
 from mpc_runtime.ops.softmax import EmptyRow, Mask, attend, softmax
-from mpc_runtime.tensor.formats import BIT
+from mpc_runtime.ring.bilinear import broadcast
 from mpc_runtime.tensor.secret import Secret, Value
 
 _TOLERANCE_BITS = 8
 
 
-@operator("Hidden", clear=lambda fills: fills < 0, internal=True)
-def hidden_by(fills: Secret) -> Secret:
-    """1 where a score has the huge negative fill added to it, once or more. Any other multiple fails its row."""
-    if fills.integer and fills.bounds.low >= -1 and fills.bounds.high <= 0:
-        return -fills
-    fills = with_fraction(at_most(fills, room(fills) - 2), 1)
-    slack = 1 << fills.fraction >> _TOLERANCE_BITS
-    bits = reached(units(fills), [-(1 << fills.fraction - 1), -slack, slack + 1])
-    (bits[..., 0] - bits[..., 1] + bits[..., 2]).but(bounds=BIT).forbid()
-    return 1 - bits[..., 0]
+@operator("Hidden", clear=lambda count: count > 0, internal=True)
+def hidden_by(count: Secret) -> Secret:
+    """1 where a score has the mask's fill added to it, once or more. Any other multiple of the fill fails its row."""
+    if count.fraction == 0 and count.bounds.low >= 0:
+        return units(count) if count.bounds.high <= 1 else count >= 1
+    count = with_fraction(at_most(count, room(count) - 2), 1)
+    slack = 1 << count.fraction >> _TOLERANCE_BITS
+    bits = reached(units(count), [-slack, slack + 1, (1 << count.fraction) - slack])
+    (1 - bits[..., 0] + bits[..., 1] - bits[..., 2]).forbid()
+    return bits[..., 2]
 
 
 @operator("MaskedSoftmax", internal=True)
-def masked_softmax(x: Secret, hidden: Secret, *, axis: int, fill: float | None, empty: EmptyRow) -> Secret:
-    return softmax(x, axis, Mask(hidden, fill or math.inf, empty))
-
-
-@operator("SoftmaxMatMul", internal=True)
-def softmax_matmul(
-    x: Secret, values: Secret, hidden: Secret | None = None, *, fill: float | None = None, empty: EmptyRow = "plain"
+def masked_softmax(
+    x: Secret,
+    hidden: Secret | None = None,
+    values: Secret | None = None,
+    *,
+    axis: int,
+    flat: bool,
+    fill: float = math.inf,
+    empty: EmptyRow = "plain",
 ) -> Secret:
-    return attend(x, values, None if hidden is None else Mask(hidden, fill or math.inf, empty))
+    """Over `axis`, or if `flat`, over all axes from it on. With `values`, the matrix product with them."""
+    shape = x.shape if hidden is None else broadcast(x.shape, hidden.shape)
+    axis, mask = normalize_axis_index(axis, len(shape)), None if hidden is None else Mask(hidden, fill, empty)
+    if values is not None and axis == len(shape) - 1 and min(len(shape), values.ndim) > 1:
+        return attend(x, values, mask)
+    if flat:
+        rows = (*shape[:axis], math.prod(shape[axis:]))
+        x = x.broadcast_to(shape).reshape(rows)
+        mask = mask and Mask(mask.hidden.broadcast_to(shape).reshape(rows), fill, empty)
+    weights = softmax(x, axis, mask).reshape(shape)
+    return weights if values is None else weights @ values
 
 
 def _heads_first(x: Secret, heads: int | None) -> Secret:
@@ -106,7 +119,7 @@ def masked_attention(
     scale: float | None,
     softcap: float,
     shown: int | None,
-    fill: float | None = None,
+    fill: float = math.inf,
     empty: EmptyRow = "zero",
 ) -> tuple[Value | None, ...]:
     query, keys, values = _heads_first(q, heads[0]), _heads_first(k, heads[1]), _heads_first(v, heads[1])
@@ -136,7 +149,7 @@ def masked_attention(
     mask = None
     if allowed:
         visible = functools.reduce(logic.logical_and, allowed)
-        mask = Mask(q.lift(logic.logical_not(visible)), fill or math.inf, empty)
+        mask = Mask(q.lift(logic.logical_not(visible)), fill, empty)
     if shown == 3:
         stages.append(softmax(stages[2], -1, mask))
     y = attend(stages[2], values.take(np.arange(count) // (count // groups), 1), mask)

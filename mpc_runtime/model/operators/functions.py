@@ -12,7 +12,6 @@ from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.ops import exponential, roots, smooth
 from mpc_runtime.ops.normalization import moments
 from mpc_runtime.ops.softmax import log_softmax, softmax
-from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
 
 operator("Exp", clear=np.exp)(exponential.exp)
@@ -97,9 +96,3 @@ def rms_normalization(
 ) -> None:
     standardized = graph.then(step, "Standardize", [x], axis=axis, epsilon=epsilon, centre=False)
     graph.then(step, "Mul", [standardized, scale], step.outputs[0])
-
-
-@operator("ScaleBy", structure=(1,), internal=True)
-def scale_by(x: Value, factor: Words) -> Value:
-    """By a constant that belongs to the architecture."""
-    return x * factor
