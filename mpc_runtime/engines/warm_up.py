@@ -6,7 +6,8 @@ from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Protocol
 from mpc_runtime.engines.spline import FEWEST_PIECES, Spline
 from mpc_runtime.engines.threads import run_parties
-from mpc_runtime.ring.bilinear import MatrixProduct
+from mpc_runtime.ring.bilinear import Convolution, MatrixProduct
+from mpc_runtime.ring.window import Window
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.transport.channel import Channel
 
@@ -32,4 +33,5 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
             )
 
     run_parties(protocol.parties, work)
+    Convolution(Window((1,), (1,), (1,), ((0, 0),)), variant="loop")(*np.zeros((2, 1, 1, 1), ring.dtype))
     protocol.compile_rare_kernels()

@@ -1,12 +1,59 @@
-"""Convolution of images [N, C, ...] with any number of spatial axes."""
+"""Convolution of images [N, C, ...] with any number of spatial axes, and the patches that it is made of."""
+
+import math
+from collections.abc import Sequence
 
 from mpc_runtime.ops.shape import along_channels
-from mpc_runtime.ring.bilinear import Convolution
+from mpc_runtime.ring import patches
+from mpc_runtime.ring.bilinear import Convolution, TransposedConvolution
+from mpc_runtime.ring.convolving import Variant
 from mpc_runtime.ring.window import Window
+from mpc_runtime.tensor.arithmetic import add_up
 from mpc_runtime.tensor.secret import Secret
 
 
-def convolve(x: Secret, filters: Secret, window: Window, groups: int = 1, bias: Secret | None = None) -> Secret:
+def convolve(
+    x: Secret,
+    filters: Secret,
+    window: Window,
+    groups: int = 1,
+    bias: Secret | None = None,
+    variant: Variant | None = None,
+) -> Secret:
     """The filters are [O, C / groups, ...]."""
-    y = x.product(Convolution(window, groups), filters)
+    return _biased(x.product(Convolution(window, groups, variant), filters), bias)
+
+
+def convolve_transposed(
+    x: Secret,
+    filters: Secret,
+    window: Window,
+    groups: int = 1,
+    bias: Secret | None = None,
+    output_padding: Sequence[int] = (),
+    variant: Variant | None = None,
+) -> Secret:
+    """The filters are [C, O / groups, ...]. The window's padding is cut from the result."""
+    return _biased(x.product(TransposedConvolution(window, groups, tuple(output_padding), variant), filters), bias)
+
+
+def _biased(y: Secret, bias: Secret | None) -> Secret:
     return y if bias is None else y + along_channels(bias, y.ndim)
+
+
+def im2col(x: Secret, window: Window, tile: slice | None = None) -> Secret:
+    """[N, C * taps, positions]. A `tile` picks some of the flat positions, and takes memory for those alone."""
+    positions = range(math.prod(window.output(x.shape[2:])))[tile or slice(None)]
+    if x.owes_truncation or x.fills_word:  # once, rather than for each copy
+        x.settle()
+    return add_up(x, lambda words: patches.unfold(words, window, positions), 1, True)
+
+
+def im2row(x: Secret, window: Window, tile: slice | None = None) -> Secret:
+    """[N, positions, C * taps]."""
+    return im2col(x, window, tile).transpose(0, 2, 1)
+
+
+def col2im(columns: Secret, window: Window, spatial: Sequence[int]) -> Secret:
+    """Images [N, C, *spatial] from im2col's layout. Where patches overlap, they add up."""
+    return add_up(columns, lambda words: patches.fold(words, window, tuple(spatial)), window.overlap, True)

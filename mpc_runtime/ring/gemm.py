@@ -1,5 +1,7 @@
 """Matrix products modulo 2^k. The right matrix is gathered through offset tables, so this is convolution too."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -10,7 +12,7 @@ from numba.extending import intrinsic
 
 from mpc_runtime.ring.jit import In, Out, kernel, target_features
 from mpc_runtime.ring.process import in_parallel
-from mpc_runtime.ring.words import Words
+from mpc_runtime.ring.words import Shape, Words
 
 
 def _tile_shape() -> tuple[int, int, int]:
@@ -27,7 +29,7 @@ _PRODUCTS_PER_THREAD = 1 << 22
 
 
 def _emit_tile(builder: Any, rows: int, vectors: int, bits: int, arguments: list[Any]) -> None:
-    left, left_stride, panel, depth, out, out_stride, accumulate = arguments
+    left, left_stride, panel, lines, depth, out, out_stride, accumulate = arguments
     lanes = _VECTOR_BYTES * 8 // bits
     vector, index = ir.VectorType(ir.IntType(bits), lanes), ir.IntType(64)
 
@@ -38,7 +40,9 @@ def _emit_tile(builder: Any, rows: int, vectors: int, bits: int, arguments: list
     cells = [(row, column) for row in range(rows) for column in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, vector(None)) for cell in cells}
     with cgutils.for_range(builder, depth) as loop:
-        places = [vector_at(panel, loop.index, index(_VECTORS * lanes), column) for column in range(vectors)]
+        packed = builder.mul(loop.index, index(_VECTORS * lanes))
+        line = packed if lines is None else builder.load(builder.gep(lines, [loop.index]))
+        places = [vector_at(panel, line, index(1), column) for column in range(vectors)]
         right = [builder.load(place, align=bits // 8) for place in places]
         for row in range(rows):
             word = builder.load(builder.gep(left, [builder.add(builder.mul(index(row), left_stride), loop.index)]))
@@ -63,20 +67,26 @@ def _define_tile(
     left: Any,
     left_stride: Any,
     panel: Any,
+    lines: Any,
     depth: Any,
     out: Any,
     out_stride: Any,
     accumulate: Any,
 ) -> Any:
-    """out[:rows, :vectors] (+)= left[:rows, :depth] @ panel, in registers. `rows` is _ROWS, 2 or 1."""
+    """out[:rows, :vectors] (+)= left[:rows, :depth] @ panel, in registers. `rows` is _ROWS, 2 or 1.
+
+    With `lines`, row k of the panel starts at lines[k], and the tile has its full width. With None it is packed.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         arguments = [
             context.make_array(kind)(context, builder, value).data if isinstance(kind, numba.types.Array) else value
             for kind, value in zip(signature.args[2:], values[2:], strict=True)
         ]
+        packed = lines == numba.types.none
+        arguments[3] = None if packed else arguments[3]
         for height in (_ROWS, 2, 1):
-            for width in range(1, _VECTORS + 1):
+            for width in range(1 if packed else _VECTORS, _VECTORS + 1):
                 tall = builder.icmp_signed("==", values[0], values[0].type(height))
                 wide = builder.icmp_signed("==", values[1], values[1].type(width))
                 with builder.if_then(builder.and_(tall, wide)):
@@ -84,7 +94,7 @@ def _define_tile(
         return context.get_dummy_value()
 
     size = numba.int64
-    return numba.void(size, size, left, size, panel, size, out, size, numba.boolean), generate
+    return numba.void(size, size, left, size, panel, lines, size, out, size, numba.boolean), generate
 
 
 _tile = intrinsic(_define_tile)
@@ -126,7 +136,8 @@ def _multiply(
                     sums = out[corner + np.int64(targets[0]) :] if dense_target else edge
                     stride = out_stride if dense_target else width
                     vectors = (count + lanes - 1) // lanes
-                    _tile(height, vectors, factors, depths.size, panel, depth, sums, stride, dense_target and k > 0)
+                    continued = dense_target and k > 0
+                    _tile(height, vectors, factors, depths.size, panel, None, depth, sums, stride, continued)
                     if not dense_target:
                         for r in range(height):
                             base, line = np.uint64(corner + r * out_stride), np.uint64(r * width)
@@ -134,6 +145,46 @@ def _multiply(
                                 total = edge[line + np.uint64(q)]
                                 out[base + targets[q]] = out[base + targets[q]] + total if k else total
                     i += height
+
+
+@kernel
+def _slide(left: In, right: In, out: Out, depths: In, products: int, groups: int, rows: int, step: int) -> None:
+    length = out.size // (products * rows)
+    for product in range(products):
+        for j in range(0, length, _VECTORS * _VECTOR_BYTES // left.itemsize):
+            runs, i = right[product * step + j :], 0
+            while i < rows:
+                height = _ROWS if rows - i >= _ROWS else min(2, rows - i)
+                factors = left[(product % groups * rows + i) * depths.size :]
+                sums = out[(product * rows + i) * length + j :]
+                _tile(height, _VECTORS, factors, depths.size, runs, depths, depths.size, sums, length, False)
+                i += height
+
+
+def run_length(length: int, dtype: np.dtype[Any]) -> int:
+    """Rounded up to whole tiles."""
+    return length + -length % (_VECTORS * _VECTOR_BYTES // dtype.itemsize)
+
+
+def slide(left: Words, right: Words, out: Words, depths: Words, groups: int, step: int) -> None:
+    """With `left` as [groups, rows, k] and `out` as [n, groups, rows, j], whose last size is a `run_length`:
+
+    out[n, g, i, j] = sum_k left[g, i, k] * right[(n * groups + g) * step + depths[k] + j]
+    """
+    _slide(left.reshape(-1), right, out.reshape(-1), depths, len(out) * groups, groups, out.shape[1] // groups, step)
+
+
+def offsets(sizes: Sequence[int], steps: Sequence[int]) -> Words:
+    """The flat offset of each point of a grid, in C order."""
+    table = np.zeros(1, np.int64)
+    for size, step in zip(sizes, steps, strict=True):
+        if size != 1:
+            table = (table[:, None] + np.arange(size) * step).reshape(-1)
+    return table
+
+
+def steps(shape: Shape) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def multiply(

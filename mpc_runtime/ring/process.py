@@ -22,6 +22,10 @@ def use_threads(count: int) -> None:
     _pool = ThreadPoolExecutor(count - 1, "kernel") if count > 1 else None
 
 
+def thread_count() -> int:
+    return _threads
+
+
 def in_parallel(work: Callable[[slice], None], size: int, grain: int) -> None:
     """Cover range(size) with calls of `work` on this process's threads, cutting only at multiples of `grain`."""
     if _pool is None or size <= grain:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.model.operators.registry import operator
@@ -13,26 +12,30 @@ from mpc_runtime.ring.window import Window
 from mpc_runtime.tensor.secret import Secret
 
 Ints = Sequence[int]
-_PADDINGS = {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")}
+PADDINGS = {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")}
 
 
 def window_of(x: Secret, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> Window:
-    """From ONNX's attributes, which list all the paddings before and then all those after."""
-    rank = len(sizes)
-    window = Window(tuple(sizes), tuple(strides or [1] * rank), tuple(dilations or [1] * rank), ((0, 0),) * rank)
     if auto_pad.startswith("SAME"):
+        window = explicit_window(sizes, strides, dilations, ())
         axes = zip(window.padded(x.shape[2:]), window.strides, window.extents, strict=True)
         totals = [max(0, (size - 1) // stride * stride + extent - size) for size, stride, extent in axes]
         before = [(total + (auto_pad == "SAME_LOWER")) // 2 for total in totals]
         pads = [*before, *(total - first for total, first in zip(totals, before, strict=True))]
-    elif auto_pad == "VALID" or not pads:
-        return window
+    return explicit_window(sizes, strides, dilations, () if auto_pad == "VALID" else pads)
+
+
+def explicit_window(sizes: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
+    """From ONNX's attributes, which list all the paddings before and then all those after."""
+    rank = len(sizes)
+    pads = pads or [0] * 2 * rank
     if len(pads) != 2 * rank:
         raise ShapeError(f"{rank} spatial axes need {2 * rank} paddings, not {list(pads)}")
-    return replace(window, pads=tuple(zip(pads[:rank], pads[rank:], strict=True)))
+    pairs = tuple(zip(pads[:rank], pads[rank:], strict=True))
+    return Window(tuple(sizes), tuple(strides or [1] * rank), tuple(dilations or [1] * rank), pairs)
 
 
-@operator("Conv", factors={1: lambda rank: tuple(range(1, rank))}, choices=_PADDINGS)
+@operator("Conv", factors={1: lambda rank: tuple(range(1, rank))}, choices=PADDINGS)
 def conv(
     x: Secret,
     w: Secret,
@@ -48,7 +51,7 @@ def conv(
     return convolve(x, w, window_of(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad), group, b)
 
 
-@operator("MaxPool", choices=_PADDINGS)
+@operator("MaxPool", choices=PADDINGS)
 def onnx_max_pool(
     x: Secret,
     *,
@@ -64,7 +67,7 @@ def onnx_max_pool(
     return max_pool(x, window.rounded_up(x.shape[2:]) if ceil_mode else window)
 
 
-@operator("AveragePool", choices=_PADDINGS)
+@operator("AveragePool", choices=PADDINGS)
 def onnx_average_pool(
     x: Secret,
     *,

@@ -7,7 +7,15 @@ from typing import Protocol
 
 import numpy as np
 
-from mpc_runtime.ring.bilinear import Bilinear, Convolution, Elementwise, MatrixProduct, broadcast, pad
+from mpc_runtime.ring.bilinear import (
+    Bilinear,
+    Convolution,
+    Elementwise,
+    MatrixProduct,
+    TransposedConvolution,
+    broadcast,
+    pad,
+)
 from mpc_runtime.ring.words import Shape, Words
 
 
@@ -170,7 +178,33 @@ class Flattening:
         return grid[tuple(map(slice, (filters, batch, *spatial)))].swapaxes(0, 1)
 
 
+@dataclass(frozen=True)
+class Interleaving:
+    """A transposed convolution, as the ordinary one that gives its phases."""
+
+    transposed: TransposedConvolution
+    phases: Lowering
+    shape: Shape
+    data_is_left = True
+
+    @property
+    def correlation(self) -> Correlation:
+        return self.phases.correlation
+
+    def data(self, operand: Words) -> Words:
+        return self.phases.data(operand)
+
+    def weights(self, operand: Words) -> Words:
+        return self.phases.weights(self.transposed.phase_filters(operand))
+
+    def result(self, correlated: Words) -> Words:
+        return self.transposed.interleave(self.phases.result(correlated), self.shape)
+
+
 def lowerings(bilinear: Bilinear, left: Shape, right: Shape) -> list[Lowering]:
+    if isinstance(bilinear, TransposedConvolution):
+        inner = lowerings(bilinear.phases, left, bilinear.phase_filters_shape(right))
+        return [Interleaving(bilinear, phases, bilinear.shape(left, right)) for phases in inner]
     if isinstance(bilinear, Convolution):
         return [Flattening(bilinear, left, right, unfolded) for unfolded in range(len(left) - 1)]
     assert isinstance(bilinear, MatrixProduct | Elementwise)

@@ -1,0 +1,65 @@
+"""Images as the patches that a window sees, and back: padding, im2col and col2im on words."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mpc_runtime.errors import ShapeError
+from mpc_runtime.ring.window import Window
+from mpc_runtime.ring.words import Shape, Words, spans
+
+_TILE = 1 << 18  # elements gathered at once
+
+
+def pad(words: Words, pads: Sequence[tuple[int, int]]) -> Words:
+    """Zeros before and after each of the last axes."""
+    if not any(map(any, pads)):
+        return words
+    axes = list(zip(words.shape, [(0, 0)] * (words.ndim - len(pads)) + list(pads), strict=True))
+    padded = np.zeros([before + size + after for size, (before, after) in axes], words.dtype)
+    padded[tuple(slice(before, before + size) for size, (before, _) in axes)] = words
+    return padded
+
+
+def unfold(images: Words, window: Window, positions: Sequence[int] | Words) -> Words:
+    """[N, C * taps, positions]: the patch of [N, C, ...] at each of these flat positions of the output."""
+    (batch, channels), spatial, taps = images.shape[:2], images.shape[2:], math.prod(window.sizes)
+    grid, offsets = window.output(spatial), np.indices(window.sizes).reshape(len(spatial), taps, 1)
+    columns = np.zeros((batch, channels, taps, len(positions)), images.dtype)
+    for span in spans(len(positions) if images.size else 0, _TILE // max(1, batch * channels * taps) + 1):
+        axes = zip(np.unravel_index(positions[span], grid), offsets, window.strides, window.dilations, strict=True)
+        places = [
+            at * stride + tap * step - pad[0] for (at, tap, stride, step), pad in zip(axes, window.pads, strict=True)
+        ]
+        kept: list[Any] = [np.clip(place, 0, size - 1) for place, size in zip(places, spatial, strict=True)]
+        np.multiply(images[..., *kept], np.equal(places, kept).all(0), out=columns[..., span])
+    return columns.reshape(batch, channels * taps, len(positions))
+
+
+def fold(columns: Words, window: Window, spatial: Shape) -> Words:
+    """The adjoint of `unfold`: images [N, C, *spatial] in which each element is the sum of its copies."""
+    grid, taps = window.output(spatial), math.prod(window.sizes)
+    if columns.ndim != 3 or columns.shape[1] % taps or columns.shape[2] != math.prod(grid):
+        raise ShapeError(
+            f"a window of {window.sizes} over {spatial} takes columns [N, C * {taps}, {math.prod(grid)}], "
+            f"not {columns.shape}"
+        )
+    patches = columns.reshape(len(columns), columns.shape[1] // taps, *window.sizes, *grid)
+    images = np.zeros((*patches.shape[:2], *spatial), columns.dtype)
+    for tap in itertools.product(*map(range, window.sizes)):
+        axes = zip(tap, window.dilations, window.pads, window.strides, grid, spatial, strict=True)
+        overlaps = [overlap(at * step - before, *rest) for at, step, (before, _), *rest in axes]
+        sources, targets = zip(*overlaps, strict=True)
+        images[..., *targets] += patches[..., *tap, *sources]
+    return images
+
+
+def overlap(start: int, stride: int, count: int, size: int) -> tuple[slice, slice]:
+    """Which of `count` points from `start` on lie in range(size), and where."""
+    first, stop = max(0, -(start // stride)), min(count, -((start - size) // stride))
+    if stop <= first:
+        return slice(0), slice(0)
+    return slice(first, stop), slice(start + first * stride, start + (stop - 1) * stride + 1, stride)
