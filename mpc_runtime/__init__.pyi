@@ -39,6 +39,7 @@ from .service.formats.inspection import inspect_file as inspect_file
 from .service.formats.shares import reconstruct as reconstruct
 from .service.formats.shares import share_input as share_input
 from .service.local import LocalCluster as LocalCluster
+from .service.names import new_request_id as new_request_id
 from .service.party.readiness import party_ready as party_ready
 from .service.party.serve import serve_party as serve_party
 from .service.party.store import approve_model as approve_model

@@ -93,7 +93,7 @@ def pad(x: Any, padding: Padding, *, onnx_order: bool = False) -> ExactTensor:
     """Zeros: a (before, after) pair for each axis, or with `onnx_order` all the befores and then all the afters."""
     x = secret(x)
     if onnx_order:
-        flat = np.ravel(padding).tolist()  # type: ignore[arg-type]
+        flat = np.ravel(padding).tolist()
         if len(flat) != 2 * x.ndim:
             raise ShapeError(f"a tensor of shape {x.shape} needs {2 * x.ndim} paddings, not {flat}")
         padding = list(zip(flat[: x.ndim], flat[x.ndim :], strict=True))

@@ -83,7 +83,7 @@ def trace(program: Any, example_inputs: Any = None) -> "onnx.ModelProto":
     from mpc_runtime.model import torch_export
     from mpc_runtime.program.recording import Recording
 
-    if _is_exported(program):
+    if type(program).__name__ == "ExportedProgram":
         return torch_export.from_exported(program)
     if not callable(program):
         raise InputError(f"a function or a torch module can be traced, but not a {type(program).__name__}")
@@ -107,12 +107,3 @@ def trace(program: Any, example_inputs: Any = None) -> "onnx.ModelProto":
     finally:
         RECORDING.reset(token)
     return graph.model
-
-
-def is_program(source: object) -> bool:
-    """Whether it must be traced before it can be loaded."""
-    return callable(source) or _is_exported(source)
-
-
-def _is_exported(source: object) -> bool:
-    return type(source).__name__ == "ExportedProgram"

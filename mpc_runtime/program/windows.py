@@ -52,7 +52,7 @@ def window_over(
     return window
 
 
-def window_attributes(window: Window) -> dict[str, list[int]]:
+def window_attributes(window: Window) -> dict[str, Any]:
     return {
         "kernel_shape": list(window.sizes),
         "strides": list(window.strides),

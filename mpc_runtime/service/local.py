@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -36,6 +36,7 @@ class LocalCluster:
     """Starts the parties and returns. The first call that needs them waits until they are ready.
 
     One machine sees every share, so this is for development, tests and measurement. `settings` are those of party.toml.
+    `clients` names further clients, for joint requests.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class LocalCluster:
         protocol: str = "3pc",
         *,
         lanes: int = 1,
+        clients: Sequence[str] = (),
         folder: PathLike | None = None,
         progress: Progress | None = None,
         **settings: Any,
@@ -60,7 +62,7 @@ class LocalCluster:
         cleanup = ExitStack()
         self._finalizer = weakref.finalize(self, _clean_up, cleanup, os.getpid())
         try:
-            self._start(cleanup, lanes, folder)
+            self._start(cleanup, lanes, folder, clients)
         except BaseException:
             self.close()
             raise
@@ -150,14 +152,14 @@ class LocalCluster:
             finally:
                 _kill([process])
 
-    def _start(self, cleanup: ExitStack, lanes: int, folder: PathLike | None) -> None:
+    def _start(self, cleanup: ExitStack, lanes: int, folder: PathLike | None, clients: Sequence[str]) -> None:
         with storage_errors("create", "a temporary folder"):
             self._scratch = None if folder else tempfile.mkdtemp(prefix="mpc-runtime-")
         self.folder = Path(folder or self._scratch or "").absolute()
         if self._scratch:
             cleanup.callback(shutil.rmtree, self._scratch, ignore_errors=True)
         addresses = [[_reserve_port(cleanup) for _ in EVALUATORS[: self.parties]] for _ in range(lanes)]
-        init_cluster(self.folder, protocol=self.protocol, addresses=addresses)
+        init_cluster(self.folder, protocol=self.protocol, addresses=addresses, clients=("client", *clients))
         cleanup.callback(_kill, self._processes.values())
         for lane in range(lanes):
             for party in range(self.parties):
@@ -167,6 +169,7 @@ class LocalCluster:
 
         self.owner: Client = cleanup.enter_context(Client(self.folder / "owner", ready=self.wait))
         self.client: Client = cleanup.enter_context(Client(self.folder / "client", ready=self.wait))
+        self.clients = {name: cleanup.enter_context(Client(self.folder / name, ready=self.wait)) for name in clients}
 
 
 def _reserve_port(cleanup: ExitStack) -> str:

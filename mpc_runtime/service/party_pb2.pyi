@@ -103,28 +103,36 @@ class RequestId(_message.Message):
     def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ...) -> None: ...
 
 class Infer(_message.Message):
-    __slots__ = ("id", "model", "request", "report_progress")
+    __slots__ = ("id", "model", "request", "report_progress", "terms", "nonce", "wait_seconds")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     REPORT_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: ModelName
     request: bytes
     report_progress: bool
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ...) -> None: ...
+    terms: bytes
+    nonce: str
+    wait_seconds: float
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ..., terms: _Optional[bytes] = ..., nonce: _Optional[str] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("id", "model", "request", "client")
+    __slots__ = ("id", "model", "request", "client", "terms")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: ModelName
     request: bytes
     client: str
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., client: _Optional[str] = ...) -> None: ...
+    terms: bytes
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., client: _Optional[str] = ..., terms: _Optional[bytes] = ...) -> None: ...
 
 class Stage(_message.Message):
     __slots__ = ("party",)

@@ -9,15 +9,16 @@ from typing import Any
 
 from mpc_runtime.errors import InputError, ShapeError
 from mpc_runtime.model.operators.registry import operator
-from mpc_runtime.model.operators.windows import Ints, window_of
-from mpc_runtime.model.plan import EXACT_DOMAIN
+from mpc_runtime.model.plan import EXACT_DOMAIN, within_limits
 from mpc_runtime.ops import words
 from mpc_runtime.ring import bilinear
+from mpc_runtime.ring.window import Window
 from mpc_runtime.tensor.fixed import Context, Origin, common_origin, public_bounds
 from mpc_runtime.tensor.formats import Bounds, Format
 from mpc_runtime.tensor.secret import Secret, Value
 from mpc_runtime.tensor.wrapping import Wrapping, join
 
+Ints = Sequence[int]
 Handler = Callable[..., Wrapping]
 
 
@@ -60,6 +61,14 @@ def _second_has_rows(_: Value, second: Value, **__: Any) -> bool:
     return isinstance(second, Secret) and second.origin is not Origin.NONE
 
 
+def _pairs(pads: Ints) -> tuple[tuple[int, int], ...]:
+    return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+
+
+def _window(sizes: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
+    return Window(tuple(sizes), tuple(strides), tuple(dilations), _pairs(pads))
+
+
 def _along_first(*_: Value, axis: int) -> bool:
     return axis == 0
 
@@ -93,8 +102,7 @@ def matmul(a: Wrapping, b: Wrapping) -> Wrapping:
 def conv(
     x: Wrapping, w: Wrapping, *, kernel_shape: Ints, strides: Ints, dilations: Ints, pads: Ints, group: int
 ) -> Wrapping:
-    window = window_of(x.share, kernel_shape, strides, dilations, pads, "NOTSET")
-    return x.product(bilinear.Convolution(window, group), w)
+    return x.product(bilinear.Convolution(_window(kernel_shape, strides, dilations, pads), group), w)
 
 
 @_on_words("Concat", _along_first)
@@ -102,12 +110,12 @@ def concatenate(*tensors: Wrapping, axis: int) -> Wrapping:
     return join(tensors, axis)
 
 
-@_on_words("PadZeros", lambda _, *, pads: bool(pads[0] or pads[len(pads) // 2]))
-def pad(x: Wrapping, *, pads: Sequence[int]) -> Wrapping:
-    rank = len(x.share.shape)
-    pairs = list(zip(pads[:rank], pads[rank:], strict=True))
+@_on_words("PadZeros", lambda _, *, pads: any(_pairs(pads)[0]))
+def pad(x: Wrapping, *, pads: Ints) -> Wrapping:
+    pairs = _pairs(pads)
     if min(pads) < 0:
         raise ShapeError(f"the padding {pairs} is negative")
+    within_limits([size + sum(pair) for size, pair in zip(x.share.shape, pairs, strict=True)])
     return x.map(lambda words: bilinear.pad(words, pairs), terms=1)
 
 

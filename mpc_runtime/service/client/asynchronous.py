@@ -72,6 +72,7 @@ class AsyncModel(_Threaded):
     lanes: int
 
     infer = _awaited(RemoteModel.infer)
+    infer_jointly = _awaited(RemoteModel.infer_jointly)
     share_input = _awaited(RemoteModel.share_input)
 
     def __getattr__(self, name: str) -> Any:

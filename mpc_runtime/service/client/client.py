@@ -112,7 +112,7 @@ class Client:
         """
         if rows is not None and not (isinstance(rows, int) and 0 <= rows < 1 << 62):
             raise InputError(f"{rows!r} is not a number of rows; give 0 or more, or None for no cap")
-        members = [each.name for each in self._membership.cluster.certificates if each.party is None]
+        members = self._membership.cluster.client_names
         if client not in (*members, "*"):
             raise InputError(f"cluster.toml has no client named {client!r}; choose from {', '.join(members)} or *")
         lanes = self._connections.lanes

@@ -2,18 +2,21 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from mpc_runtime.errors import InputError, MpcError, StaleModelError
 from mpc_runtime.model.arrays import like_inputs
 from mpc_runtime.model.plan import Plan, Request
-from mpc_runtime.model.sharing import split_inputs
+from mpc_runtime.model.sharing import combine_outputs, split_inputs
 from mpc_runtime.service import wire
+from mpc_runtime.service.client import joint
 from mpc_runtime.service.client.connections import ANSWER_SECONDS, Connections, time_limit
 from mpc_runtime.service.files import PathLike
 from mpc_runtime.service.formats import container
@@ -124,14 +127,55 @@ class RemoteModel:
         self, party: int, request_id: str, request: Request, share: Arrays, *, timeout: float | None = None
     ) -> Arrays:
         """Exchange shares with one evaluator, while another process of this client does so with the other."""
-        if self._connections.membership.cluster.client_computes:
-            raise InputError("under this protocol the client holds the whole input; use a cluster with two evaluators")
-        model, lanes = ModelName(name=self.name, version=self.version), self._connections.lanes
-        lane = lanes[int(check_identifier(request_id, "request id"), 16) % len(lanes)]
+        model, lane = ModelName(name=self.name, version=self.version), self._meeting_lane(request_id)
         with time_limit(timeout), self._connections.session(lane, party) as stream:
             infer = Infer(id=request_id, model=model, request=request.to_bytes())
             wire.send(stream, Call(infer=infer), encode_arrays(share))
             return _answer(stream, None)[1]
+
+    def infer_jointly(
+        self,
+        /,
+        request_id: str,
+        inputs: Inputs,
+        *,
+        program: Any,
+        senders: Mapping[str, str],
+        receivers: joint.Receivers,
+        trust_weights: bool = False,
+        wait: float = 300,
+        timeout: float | None = None,
+        **options: Any,
+    ) -> Result:
+        """Bring this client's inputs to a request of several clients, and get the outputs that it receives.
+
+        The parties compute only once every sender and receiver has called this with the same id and terms.
+        `program` is this client's own copy of what should run, with deploy's `options`, or its plan's digest.
+        """
+        began, card, membership = time.perf_counter(), self._card, self._connections.membership
+        lane, terms, plan = self._meeting_lane(request_id), joint.terms_of(senders, receivers), card.plan
+        if not wait > 0:
+            raise InputError(f"waiting {wait} s leaves the other clients no time; give a positive number")
+        terms.check(plan, membership.cluster.client_names, membership.name, inputs)
+        joint.approve(plan, program, trust_weights, options)
+        own = replace(
+            plan,
+            inputs=tuple(port for port in plan.inputs if port.name in inputs),
+            outputs=tuple(plan.outputs[index] for index in terms.outputs_of(plan, membership.name)),
+        )
+        request, shares = split_inputs(own, inputs)
+        infer = Infer(id=request_id, model=ModelName(name=card.name, version=card.version), request=request.to_bytes())
+        infer.terms, infer.nonce, infer.wait_seconds = terms.to_bytes(), new_request_id(), wait
+        with time_limit(timeout):
+            traffic, answers = self._delegate(lane, infer, shares, None)
+        outputs = combine_outputs(own, answers) if own.outputs else {}
+        return Result(outputs, _stats(began, traffic), card.name, card.version, request_id, card.notes)
+
+    def _meeting_lane(self, request_id: str) -> int:
+        """The lane on which all who know a request's id meet."""
+        if self._connections.membership.cluster.client_computes:
+            raise InputError("under this protocol one client holds the whole input; use a cluster with two evaluators")
+        return int(check_identifier(request_id, "request id"), 16) % self.lanes
 
     def infer_many(
         self, batches: Iterable[Inputs], *, timeout: float | None = None, concurrency: int | None = None
@@ -187,10 +231,9 @@ class RemoteModel:
             traffic, outputs = party.compute(self._connections, lane, infer, shares, progress or no_progress)
         else:
             traffic, outputs = self._delegate(lane, infer, shares, progress)
-        rounds = max(each.rounds for each in traffic)
+        stats = _stats(began, traffic)
         if progress:
-            progress("computing", rounds, rounds)
-        stats = Stats(time.perf_counter() - began, sum(each.bytes_sent for each in traffic), rounds)
+            progress("computing", stats.rounds, stats.rounds)
         return combine(card, infer.id, outputs, stats)
 
     def _own_party(self, card: ModelCard) -> "ClientParty":
@@ -222,6 +265,11 @@ class RemoteModel:
                     stream.send(frame)
             replies, outputs = zip(*(_answer(stream, progress) for stream in streams), strict=True)
         return [reply.traffic for reply in replies], list(outputs)
+
+
+def _stats(began: float, traffic: Sequence[Traffic]) -> Stats:
+    rounds = max(each.rounds for each in traffic)
+    return Stats(time.perf_counter() - began, sum(each.bytes_sent for each in traffic), rounds)
 
 
 def _unless_party_0_knows_more(scope: Scope, stream: Stream) -> Callable[[], None]:

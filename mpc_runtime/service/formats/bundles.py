@@ -70,7 +70,7 @@ def split_model(
     from mpc_runtime.model.loading import Model, load_model
     from mpc_runtime.model.options import Options
     from mpc_runtime.model.sharing import split_weights
-    from mpc_runtime.program.tracing import is_program, trace
+    from mpc_runtime.program.tracing import trace
 
     owner = view.identity.certificate
     if owner.role != "owner":
@@ -84,7 +84,7 @@ def split_model(
     if options and isinstance(source, Model):
         raise InputError("this model is loaded already; give the options when you load it")
     progress("sharing", 0, 1)
-    if is_program(source):
+    if callable(source):
         source = trace(source, examples)
     elif examples is not None:
         raise InputError("example_inputs go with a function or a torch module; this model declares its own inputs")

@@ -9,6 +9,7 @@ from mpc_runtime.service.names import check_name
 from mpc_runtime.service.party import health, logs, requests
 from mpc_runtime.service.party.catalog import Catalog
 from mpc_runtime.service.party.context import Party
+from mpc_runtime.service.party.joint import JointRequests
 from mpc_runtime.service.party.ledger import EVERY_CLIENT, Ledger
 from mpc_runtime.service.party.submissions import Submissions
 from mpc_runtime.service.party_pb2 import Call, Cap, Progress, Reply, Start, Usage
@@ -28,6 +29,7 @@ class Sessions:
         self._party, self._catalog = party, catalog
         self.ledger = Ledger(party.state)
         self.submissions = Submissions(party, self.ledger)
+        self._joint = JointRequests(party, self.ledger)
 
     def answer(self, member: Certificate, stream: Stream, call: Call) -> None:
         action = call.WhichOneof("action")
@@ -40,6 +42,12 @@ class Sessions:
             )
         name, catalog = member.name, self._catalog
         match action:
+            case "infer" if call.infer.terms:
+                with self._party.activity.working():
+                    share = wire.body_of(stream, call, f"the share for party {self._party.number}")
+                    outputs, traffic = self._joint.take_part(name, call.infer, share)
+                    with stream.cancellable():
+                        wire.send(stream, Reply(traffic=traffic), encode_arrays(outputs))
             case "infer":
                 self._infer(name, stream, call)
             case "ping":

@@ -90,6 +90,11 @@ class Cluster:
             raise RefusedError(f"the certificate of {certificate.name} expired on {certificate.expires:%F}; renew it")
         return certificate
 
+    @property
+    def client_names(self) -> list[str]:
+        """Owners count, since they may send requests too."""
+        return list(dict.fromkeys(each.name for each in self.certificates if each.party is None))
+
     def party_certificates(self, party: int) -> list[Certificate]:
         pinned = [each for each in self.certificates if each.party == party and each.in_date]
         if not pinned:
