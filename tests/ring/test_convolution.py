@@ -139,8 +139,9 @@ def test_symbolic_sizes_evaluate_to_the_real_ones(layer, ceil_mode):
     formulas = window.symbolic_output(list(names), ceil_mode)
     sizes = (window.rounded_up(spatial) if ceil_mode else window).output(spatial)
     assert tuple(eval(formula, names) for formula in formulas) == sizes == window.symbolic_output(spatial, ceil_mode)
-    back = window.symbolic_transposed_output(formulas, window.strides)
-    assert tuple(eval(formula, names) for formula in back) == window.transposed_output(sizes, window.strides)
+    extra = [sum(pad) for pad in window.pads]
+    back = window.symbolic_transposed_output(formulas, extra)
+    assert tuple(eval(formula, names) for formula in back) == window.transposed_output(sizes, extra)
 
 
 def test_formulas_are_short():
