@@ -99,6 +99,10 @@ class Engine(ABC):
     def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
         """Its ReLU, the cut itself, and 1 where it is not negative."""
 
+    def widen(self, x: Share, cut: Cut) -> Share:
+        """The cut itself, in its whole range. A protocol may know a cheaper way."""
+        return self.split_sign(x, cut)[1]
+
     @abstractmethod
     def non_negative(self, x: Share, cut: Cut) -> Share:
         """1 where the cut is not negative, else 0. The guard is not asked."""

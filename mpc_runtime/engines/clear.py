@@ -69,6 +69,9 @@ class DryEngine(Engine):
         blank = self._charge_cut(self._tariff.split_sign(x, cut), x, cut)
         return blank, blank, blank
 
+    def widen(self, x: Share, cut: Cut) -> Share:
+        return self._charge_cut(self._tariff.widen(x, cut), x, cut)
+
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._charge(self._tariff.non_negative(x, cut), self.zeros(x.shape))
 
@@ -132,6 +135,9 @@ class ClearEngine(DryEngine):
     def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
         numbers = self._cut(self._tariff.split_sign(x, cut), x, cut, cut.width)
         return self._share(np.maximum(numbers, 0)), self._share(numbers), self._share(numbers >= 0)
+
+    def widen(self, x: Share, cut: Cut) -> Share:
+        return self._share(self._cut(self._tariff.widen(x, cut), x, cut, cut.width))
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._share(self._cut(self._tariff.non_negative(x, cut), x, Cut(cut.shift, cut.width), cut.width) >= 0)

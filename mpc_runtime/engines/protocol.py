@@ -80,6 +80,9 @@ class Tariff(ABC):
     @abstractmethod
     def split_sign(self, x: Share, cut: Cut) -> Traffic: ...
 
+    def widen(self, x: Share, cut: Cut) -> Traffic:
+        return self.split_sign(x, cut)
+
     @abstractmethod
     def non_negative(self, x: Share, cut: Cut) -> Traffic: ...
 

@@ -166,7 +166,7 @@ class Fixed:
         if forecast := self.forecast(target or self.format, signed):
             (plan, signed), engine = forecast, self.context.engine
             cut = self.cut(plan)
-            self._share = engine.split_sign(self.share, cut)[1] if signed else engine.truncate(self.share, cut)
+            self._share = engine.widen(self.share, cut) if signed else engine.truncate(self.share, cut)
             self.fraction, self.bounds, self.operand = plan.fraction, plan.bounds, None
         return self
 

@@ -76,7 +76,7 @@ class Wrapping:
         if count == 1:  # a cut is at least two bits wide
             return 1 - self.holding(self.engine.non_negative((self * 2).share, Cut(0, 2)), BIT)
         half = 1 << count - 1
-        centred = self.engine.split_sign((self - half).share, Cut(0, count))[1]
+        centred = self.engine.widen((self - half).share, Cut(0, count))
         return self.holding(centred, Bounds(-half, half - 1)) + half
 
     def split(self, bits: int) -> tuple["Wrapping", "Wrapping"]:
@@ -88,7 +88,7 @@ class Wrapping:
         low = self.low_bits(bits)
         # Between the evaluators alone a cut rounds by less than one unit, so it divides a multiple exactly.
         multiple = self._gathered() - low
-        high_share = self.engine.split_sign(multiple.share, Cut(bits, self.bounds.width - bits))[1]
+        high_share = self.engine.widen(multiple.share, Cut(bits, self.bounds.width - bits))
         return self.holding(high_share, bounds), low
 
     def _gathered(self) -> "Wrapping":

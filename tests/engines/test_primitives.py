@@ -86,6 +86,19 @@ def test_signs_are_exact_at_every_width(bench):
         assert sign.tolist() == only.tolist() == [int(v >= 0) for v in x]
 
 
+def test_widening_is_exact_in_the_whole_range_and_checked_past_it(bench):
+    cuts = [Cut(min(bench.bits - width, 3), width) for width in widths(bench)]
+    inputs = [numbers(cut.width) << cut.shift for cut in cuts]
+    for cut, got in zip(cuts, bench.run(lambda e, *xs: tuple(map(e.widen, xs, cuts)), *inputs), strict=True):
+        assert got.tolist() == numbers(cut.width).tolist()
+
+    def program(engine, z):
+        engine.widen(z, Cut(0, 12, rows=4))
+        return engine.guard.verdict(engine, 4)
+
+    assert bench.run(program, [2047, 2048, -2048, -2049]).tolist() == [1, 0, 1, 0]
+
+
 def test_truncation_is_exact_where_no_bit_is_lost(bench):
     for width in widths(bench):
         x, shift = numbers(width - 1), min(bench.bits - width, 21)

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpc_runtime.engines.two_party.carry import GENERATES, carry
 from mpc_runtime.engines.two_party.gates import Bits, Gates, half
+from mpc_runtime.engines.two_party.ot.supply import Transfers
 from mpc_runtime.engines.two_party.packing import holder
 from mpc_runtime.ring.words import Words
 
@@ -40,19 +41,29 @@ def non_negative(gates: Gates, numbers: Words, width: int) -> Words:
 
 
 def bit_width(ring_bits: int, width: int, whole_sign: bool) -> int:
-    """The width at which `rectify` turns the carry and the sign into words. It shifts most of their bits out."""
+    """The width at which the carry and the sign turn into words. Most of their bits are shifted out."""
     return ring_bits - 1 if whole_sign else max(ring_bits - width, 1)
 
 
-def rectify(gates: Gates, numbers: Words, width: int, whole_sign: bool) -> tuple[Words, Words, Words]:
-    """The ReLU, the number, and 1 where it is not negative; the last is right only if `whole_sign` asks for it.
+def _rebuild(
+    gates: Gates, numbers: Words, width: int, bits: tuple[Bits, Bits], spare: int, ots: Transfers
+) -> tuple[Words, Words]:
+    """The number, which is the sum of the shares below their top bits, less 2^(width-1) for the carry and for the sign.
 
-    The number is the sum of the shares below their top bits, less 2^(width-1) for the carry and for the sign.
+    Also the sign as a word, modulo 2^(spare+1).
     """
-    carries, signs = signs_of(gates, numbers, width)
-    spare = bit_width(8 * numbers.itemsize, width, whole_sign)
+    carries, signs = np.split(gates.to_words(np.concatenate(bits), spare, numbers.dtype, ots), 2)
+    return (numbers & (1 << width - 1) - 1) - (carries + gates.peer.me - signs << width - 1), signs
+
+
+def widen(gates: Gates, numbers: Words, width: int) -> Words:
+    bits, spare = signs_of(gates, numbers, width), bit_width(8 * numbers.itemsize, width, whole_sign=False)
+    return _rebuild(gates, numbers, width, bits, spare, *gates.take((numbers.size, holder(spare))))[0]
+
+
+def rectify(gates: Gates, numbers: Words, width: int, whole_sign: bool) -> tuple[Words, Words, Words]:
+    """The ReLU, the number, and 1 where it is not negative; the last is right only if `whole_sign` asks for it."""
+    bits, spare = signs_of(gates, numbers, width), bit_width(8 * numbers.itemsize, width, whole_sign)
     for_bits, for_select = gates.take((numbers.size, holder(spare)), (numbers.size, numbers.dtype))
-    words = gates.to_words(np.concatenate([carries, signs]), spare, numbers.dtype, for_bits)
-    carry_words, sign_words = np.split(words, 2)
-    value = (numbers & (1 << width - 1) - 1) - (carry_words + gates.peer.me - sign_words << width - 1)
-    return gates.select(signs, value, for_select), value, sign_words
+    value, signs = _rebuild(gates, numbers, width, bits, spare, for_bits)
+    return gates.select(bits[1], value, for_select), value, signs

@@ -1,6 +1,6 @@
 """The primitives on additive shares between two parties. An operand is simply a share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -65,11 +65,10 @@ class TwoPartyEngine(Engine):
         return Share(x.words + pads[0] - pads[1], spread=True)
 
     def truncate(self, x: Share, cut: Cut) -> Share:
-        watch, value = self.guard.watch(x.size, cut), np.empty(x.size, self.ring.dtype)
-        for span, z, numbers in self._cut(x, cut):
-            value[span] = cuts.widen_small(self._gates, numbers, cut.width)
-            watch(span, z - (value[span] << cut.shift))
-        return Share(value.reshape(x.shape))
+        return self._widen(x, cut, cuts.widen_small)
+
+    def widen(self, x: Share, cut: Cut) -> Share:
+        return self._widen(x, cut, cuts.widen)
 
     def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
         relu, value, sign = self._rectify(x, cut, 3)
@@ -106,6 +105,13 @@ class TwoPartyEngine(Engine):
         for span in spans(x.size, step):
             z = self._refreshed(words[span])
             yield span, z, (z + centre) >> cut.shift
+
+    def _widen(self, x: Share, cut: Cut, method: Callable[[Gates, Words, int], Words]) -> Share:
+        watch, value = self.guard.watch(x.size, cut), np.empty(x.size, self.ring.dtype)
+        for span, z, numbers in self._cut(x, cut):
+            value[span] = method(self._gates, numbers, cut.width)
+            watch(span, z - (value[span] << cut.shift))
+        return Share(value.reshape(x.shape))
 
     def _rectify(self, x: Share, cut: Cut, wanted: int) -> list[Share]:
         watch, results = self.guard.watch(x.size, cut), [np.empty(x.size, self.ring.dtype) for _ in range(wanted)]

@@ -85,13 +85,19 @@ class TwoPartyTariff(Tariff):
         return self._take(2 * passed.size) + _exchange(2 * passed.size, 1)
 
     def truncate(self, x: Share, cut: Cut) -> Traffic:
-        return self._sliced(x.size, lambda count: self._widen(count, cut.width))
+        return self._sliced(x.size, lambda count: self._widen_small(count, cut.width))
 
     def relu(self, x: Share, cut: Cut) -> Traffic:
         return self._sliced(x.size, lambda count: self._rectify(count, cut.width, whole_sign=False))
 
     def split_sign(self, x: Share, cut: Cut) -> Traffic:
         return self._sliced(x.size, lambda count: self._rectify(count, cut.width, whole_sign=True))
+
+    def widen(self, x: Share, cut: Cut) -> Traffic:
+        bits = bit_width(self.ring.bits, cut.width, whole_sign=False)
+        return self._sliced(
+            x.size, lambda count: self._carry(count, cut.width - 1) + self._private_and(2 * count, bits)
+        )
 
     def non_negative(self, x: Share, cut: Cut) -> Traffic:
         bits = self.ring.bits - 1
@@ -125,7 +131,7 @@ class TwoPartyTariff(Tariff):
     def _private_and(self, count: int, width: int) -> Traffic:
         return self._take(half(count)) + _exchange(half(count), 1, width)
 
-    def _widen(self, count: int, width: int) -> Traffic:
+    def _widen_small(self, count: int, width: int) -> Traffic:
         return self._private_and(count, self.ring.bits - width) if width < self.ring.bits else Traffic()
 
     def _select(self, count: int) -> Traffic:
@@ -150,5 +156,5 @@ class TwoPartyTariff(Tariff):
         steps += [self._take(sum(fields for fields, _ in levels)), *starmap(_exchange, levels)]
         if step:
             steps += [self._take(count * (step + 1)) + _shifted_sum(count, step + 1, bits) for _ in range(2)]
-            steps.append(self._widen(count, bits))
+            steps.append(self._widen_small(count, bits))
         return sum(steps, self._select(count))
