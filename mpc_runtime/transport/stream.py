@@ -1,6 +1,7 @@
 """A two-way gRPC stream of raw frames, from either end. Frames are read in the caller's thread, with no queue."""
 
 import queue
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from mpc_runtime.transport.scope import Scope, on_cancel
 _BACKLOG_FRAMES = 4
 _CLOSE_SECONDS = 0.2
 _MESSAGE_CHARACTERS = 600  # a status travels in a header, where a character can take twelve bytes
+_GRPC_PREAMBLE = re.compile(r"^(.*last error: )?([A-Z_]+: )?(ipv[46]:\S+: )?")
 _HELLO = "hello-bin"
 _KIND_TRAILER = "mpc-error"
 
@@ -227,7 +229,12 @@ class DialedStream(Stream):
             return super().error()
         if code is grpc.StatusCode.RESOURCE_EXHAUSTED:
             return errors.RefusedError(f"{self.peer} refused a message: {printable(details)}")
-        cause = printable(details.rpartition("last error: ")[2])
+        if "CERTIFICATE_VERIFY_FAILED" in details:
+            return PartyError(
+                f"{self.peer} failed the TLS handshake: its certificate is not the one pinned for it, or has expired; "
+                "check the address, and compare the cluster files"
+            )
+        cause = printable(_GRPC_PREAMBLE.sub("", details))
         if self._answered or "refused" in cause:
             return PartyError(f"{self.peer} is unreachable ({cause}); check that it runs and can be reached")
         return PartyError(

@@ -191,7 +191,7 @@ def test_a_write_that_finds_no_room_leaves_the_old_model(own, party):
     pid, unlimited = own.process(party).pid, resource.RLIM_INFINITY
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (6 << 20, unlimited))
     try:
-        with pytest.raises(mpc.StorageError, match=f"party{party}.*free space"):
+        with pytest.raises(mpc.StorageError, match=f"party {party}: cannot write.*free space"):
             own.deploy(mlp(2, width=1024), "cramped")
         assert not any(state(own, party).rglob("*.partial"))
         assert_serves(old, mlp(1))

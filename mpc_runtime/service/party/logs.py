@@ -7,7 +7,7 @@ import traceback
 from datetime import UTC, datetime
 from pathlib import Path
 
-from mpc_runtime.errors import MpcError
+from mpc_runtime.errors import MpcError, StorageError
 from mpc_runtime.service.files import storage_errors
 
 AUDIT_FILE = "audit.jsonl"
@@ -45,6 +45,8 @@ def warning(event: str, **fields: object) -> None:
 
 def public_error(error: Exception, party: int) -> MpcError:
     """The error as others may see it. An unexpected one could quote a share, so only its type and place are kept."""
+    if isinstance(error, StorageError) and not str(error).startswith("party "):
+        return StorageError(f"party {party}: {error}")
     if isinstance(error, MpcError):
         return error
     if isinstance(error, MemoryError):

@@ -45,7 +45,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     memory_bytes: Annotated[int, msgspec.Meta(ge=1, le=1 << 60)] = msgspec.field(
         default_factory=lambda: usable_memory() // 2
     )
-    max_running: Annotated[int, msgspec.Meta(ge=1, le=64)] = 8
+    max_running: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
     max_queued: Annotated[int, msgspec.Meta(ge=0, le=512)] = 64
     require_approval: bool = False
     output_seconds: _Seconds = 3600
