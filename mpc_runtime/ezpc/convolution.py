@@ -10,7 +10,16 @@ from mpc_runtime.errors import ShapeError
 from mpc_runtime.ezpc.operators import divide, pad
 from mpc_runtime.ezpc.tensor import ExactTensor, combine, secret
 from mpc_runtime.program.values import Dynamic, Size, fixed
-from mpc_runtime.program.windows import Padding, PerAxis, check_channels, patches, taps, window_attributes, window_over
+from mpc_runtime.program.windows import (
+    Padding,
+    PerAxis,
+    check_channels,
+    patches,
+    per_axis,
+    taps,
+    window_attributes,
+    window_over,
+)
 
 
 def _in_onnx_layout(x: Any, filters: Any, groups: int, transposed: bool) -> tuple[ExactTensor, ExactTensor]:
@@ -48,9 +57,13 @@ def conv_transpose(x: Any, filters: Any, stride: PerAxis = 1, padding: Padding =
     return y[:, :, *(slice(max(0, -before), min(0, after) or None) for before, after in beyond)].moveaxis(1, -1)
 
 
-def im2col(x: Any, size: PerAxis, stride: PerAxis = 1, padding: Padding = 0, dilation: PerAxis = 1) -> ExactTensor:
-    """[taps * C, N * positions]: a column for each window, in the order of `filter_matrix`'s rows."""
+def im2col(
+    x: Any, size: PerAxis, stride: PerAxis = 1, padding: Padding = 0, dilation: PerAxis = 1, *, spread: PerAxis = 1
+) -> ExactTensor:
+    """[taps * C, N * positions]: a column for each window. `spread` is a transposed convolution's stride."""
     x = secret(x)
+    for axis, step in enumerate(per_axis(spread, x.ndim - 2, "spread"), 1):
+        x = x if step == 1 else _spread(x, axis, step)
     window, rank = window_over(x.shape[1:-1], size, stride, padding, dilation), x.ndim - 2
     found = patches(pad(x, [0, *window.pads, 0]), tables := taps(window, x.shape[1:-1]), 1)
     ordered = found.permute(*range(1, 1 + 2 * rank, 2), -1, 0, *range(2, 1 + 2 * rank, 2))
@@ -59,9 +72,18 @@ def im2col(x: Any, size: PerAxis, stride: PerAxis = 1, padding: Padding = 0, dil
     return ordered.reshape(math.prod(window.sizes) * fixed(x.shape[-1]), columns)
 
 
-def filter_matrix(filters: Any) -> ExactTensor:
-    """[..., CI, CO] as [CO, taps * CI], to be multiplied by `im2col`'s result."""
-    return secret(filters).moveaxis(-1, 0).flatten(1)
+def _spread(x: ExactTensor, axis: int, step: int) -> ExactTensor:
+    """Put step - 1 zeros between neighbours."""
+    padded = pad(x.unsqueeze(axis + 1), [(0, step - 1) if each == axis + 1 else 0 for each in range(x.ndim + 1)])
+    return padded.flatten(axis, axis + 1)[(slice(None),) * axis + (slice(1 - step),)]
+
+
+def filter_matrix(filters: Any, *, transposed: bool = False) -> ExactTensor:
+    """The filters of `conv` or `conv_transpose` as [CO, taps * CI], to be multiplied by `im2col`'s result."""
+    filters = secret(filters)
+    if transposed:
+        filters = filters.flip(range(filters.ndim - 2)).swapaxes(-1, -2)
+    return filters.moveaxis(-1, 0).flatten(1)
 
 
 def columns_to_images(product: Any, shape: Sequence[Size]) -> ExactTensor:

@@ -198,7 +198,7 @@ class Tensor(Traced):
         return self * self
 
     def rsqrt(self) -> "Tensor":
-        return self.sqrt().reciprocal()
+        return self**-0.5
 
     def dot(self, other: Any) -> "Tensor":
         if self.ndim == 0 or (other := lift(other, "i")).ndim not in (1, 2):

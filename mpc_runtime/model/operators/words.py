@@ -105,6 +105,13 @@ def conv(
     return x.product(bilinear.Convolution(_window(kernel_shape, strides, dilations, pads), group), w)
 
 
+@_on_words("ConvTranspose", _second_has_rows)
+def conv_transpose(
+    x: Wrapping, w: Wrapping, *, kernel_shape: Ints, strides: Ints, dilations: Ints, pads: Ints, group: int
+) -> Wrapping:
+    return x.product(bilinear.TransposedConvolution(_window(kernel_shape, strides, dilations, pads), group), w)
+
+
 @_on_words("Concat", _along_first)
 def concatenate(*tensors: Wrapping, axis: int) -> Wrapping:
     return join(tensors, axis)
