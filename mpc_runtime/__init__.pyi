@@ -1,4 +1,5 @@
 # The public names. __init__.py reads this file, and imports each name when it is first used.
+from . import backend as backend
 from . import crypten as crypten
 from . import ezpc as ezpc
 from . import functional as functional
@@ -9,6 +10,7 @@ from .errors import InputError as InputError
 from .errors import ModelError as ModelError
 from .errors import MpcError as MpcError
 from .errors import PartyError as PartyError
+from .errors import PublicInputWarning as PublicInputWarning
 from .errors import QuotaError as QuotaError
 from .errors import RangeError as RangeError
 from .errors import RefusedError as RefusedError

@@ -67,3 +67,7 @@ class DeadlineError(MpcError):
 
 class StorageError(MpcError):
     """A file is damaged, or cannot be read or written."""
+
+
+class PublicInputWarning(UserWarning):
+    """An input goes to the parties in the clear, because the model's owner has declared it public."""

@@ -92,6 +92,9 @@ formats = group(
         shell_complete=_complete_input,
         help="Choose each tensor's format from these sample inputs. This publishes each tensor's magnitude.",
     ),
+    public_inputs=option(
+        "--public-input", multiple=True, metavar="NAME", help="Clients send this input, such as a shape, in the clear."
+    ),
 )
 
 _labels = option(type=FILE, help="The names of the classes, one on each line.")

@@ -4,48 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.operators import Operator, find_operator
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.plan import PLAN_VERSION, Constant, Node, Plan, Port, Weight
 from mpc_runtime.model.sharing import Model
+from mpc_runtime.model.structure import operator_of, structural_values
 from mpc_runtime.model.weights import Parameter
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.tensor.formats import Format
-
-
-def _operator(step: Step) -> Operator:
-    operator = find_operator(step.operator, step.version)
-    assert operator is not None
-    return operator
-
-
-def private_values(graph: Graph) -> set[str]:
-    """Those that depend on what the inputs hold."""
-    private = {port.name for port in graph.inputs}
-    for step in graph.steps:
-        if private.intersection(step.inputs) and not _operator(step).shape_only:
-            private.update(filter(None, step.outputs))
-    return private
-
-
-def structural_values(graph: Graph) -> set[str]:
-    """The values that operators need as structure, with all that those are computed from. They are public."""
-    needed = set(graph.public)
-    private = private_values(graph)
-    for step in reversed(graph.steps):
-        operator = _operator(step)
-        if needed.intersection(filter(None, step.outputs)) and not operator.shape_only:
-            needed.update(step.inputs)
-        needed.update(name for index, name in enumerate(step.inputs) if index in operator.structure)
-        needed.update({name for index, name in enumerate(step.inputs) if index in operator.public_if_fixed} - private)
-    if secret := [port.name for port in graph.inputs if port.name in needed]:
-        raise UnsupportedModelError(
-            f"a shape, an axis, an index or a bound depends on the inputs {secret}, and parties must know those in "
-            "the clear; export the model with constants there"
-        )
-    return needed
 
 
 class Draft:
@@ -65,7 +31,7 @@ class Draft:
             value = self._numbers[name, summed] = len(self._numbers)
             array = self._graph.constants.get(name)
             if array is not None and name in self._structural:
-                self.constants.append(Constant(value, array.dtype.name, array.shape, array.tobytes()))  # type: ignore[arg-type]
+                self.constants.append(Constant.of(value, array))
             elif array is not None:
                 self.parameters[value] = Parameter(value, array, label, summed)
         return self._numbers[name, summed]
@@ -73,12 +39,12 @@ class Draft:
     def _node(self, step: Step) -> Node:
         inputs: list[int | None] = []
         for index, name in enumerate(step.inputs):
-            array, summed_axes = self._graph.constants.get(name), _operator(step).factors.get(index)
+            array, summed_axes = self._graph.constants.get(name), operator_of(step).factors.get(index)
             multiplied = summed_axes and array is not None and array.dtype.kind == "f" and name not in self._structural
             summed = summed_axes(array.ndim) if multiplied and summed_axes and array is not None else None
             inputs.append(self.number(name, step.label, summed) if name else None)
         outputs = tuple(self.number(name) if name else None for name in step.outputs)
-        return Node(step.operator, _operator(step).since, tuple(inputs), outputs, step.attributes)
+        return Node(step.operator, operator_of(step).since, tuple(inputs), outputs, step.attributes)
 
     def plan(
         self,

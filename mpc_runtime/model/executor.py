@@ -1,6 +1,6 @@
 """Running a plan on one party's shares. Sizes are found as it runs, so they may change from request to request."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
 from mpc_runtime.model.operators import Operator, find_operator
 from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight
+from mpc_runtime.model.schedule import schedule
 from mpc_runtime.model.sharing import FRACTIONS, PASSED
 from mpc_runtime.ring.words import Shape
 from mpc_runtime.tensor.fixed import Context, Fixed, Operand, Origin
@@ -49,15 +50,16 @@ def execute(
     context = Context(engine, plan.format, plan.integer_format, plan.weight_fraction, _independent_rows(plan, request))
     context.calibrated, context.witness = plan.calibrated, witness
     values = _Values(plan, context, weights)
+    values |= {constant.value: constant.array for constant in request.public.values()}
     for port in plan.inputs:
-        values[port.value] = _input(context, port, _share(engine, inputs, port.name, request.shapes[port.name]))
-    for index, (node, dead) in enumerate(zip(plan.nodes, dead_after(plan.nodes, plan.outputs), strict=True)):
+        if not port.public:
+            values[port.value] = _input(context, port, _share(engine, inputs, port.name, request.shapes[port.name]))
+    for index in schedule(plan.nodes, plan.outputs, values):
+        node = plan.nodes[index]
         context.format = node.format or plan.format
         values |= run_node(context, index, node, [None if value is None else values[value] for value in node.inputs])
         if observer:
             observer(index, values)
-        for value in dead:
-            del values[value]
     outputs = (values[port.value] for port in plan.outputs)
     results = [x if isinstance(x, Secret) else Secret.from_public(context, x) for x in outputs]
     shares, passed = release(context, results)
@@ -67,14 +69,6 @@ def execute(
     if len(passed) < context.rows:
         passed = passed.repeat(context.rows)
     return answer | {PASSED: passed, FRACTIONS: np.array([x.fraction for x in results], np.int64)}
-
-
-def dead_after(nodes: Sequence[Node], outputs: Sequence[Port]) -> Iterator[set[int]]:
-    """For each node, the values that nothing needs after it."""
-    last_use = {value: index for index, node in enumerate(nodes) for value in (*node.outputs, *node.inputs)}
-    last_use |= {port.value: -1 for port in outputs}
-    for index, node in enumerate(nodes):
-        yield {value for value in (*node.inputs, *node.outputs) if value is not None and last_use[value] == index}
 
 
 def _independent_rows(plan: Plan, request: Request) -> int:
@@ -114,7 +108,7 @@ def run_node(context: Context, index: int, node: Node, arguments: list[Value | N
         raise
     except MpcError as error:
         raise type(error)(f"node {index} ({node.operator}): {error}") from None
-    except (ValueError, IndexError, TypeError, ZeroDivisionError, OverflowError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         # NumPy and Python complain of shapes and attributes, which are public. Nothing fails on a share's value.
         shapes = ", ".join(str(x.shape) for x in arguments if x is not None)
         raise ShapeError(f"node {index} ({node.operator}) cannot take inputs of shapes {shapes}: {error}") from None

@@ -1,7 +1,7 @@
 """A model as its owner edits it: named values, and constants in the clear. Importers build it; passes rewrite it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,14 @@ class Step:
     outputs: list[str]
     attributes: dict[str, Any] = field(default_factory=dict)
     label: str = ""  # for the owner's error messages
+
+
+@dataclass(frozen=True)
+class Body:
+    """A branch or a loop's body, as an attribute."""
+
+    outputs: int
+    add: Callable[[Sequence[str]], list[str]]  # appends its steps, for these arguments, and returns its results
 
 
 @dataclass

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.clear import DryEngine
 from mpc_runtime.engines.protocols import PROTOCOLS
-from mpc_runtime.errors import ModelError, MpcError, ShapeError
+from mpc_runtime.errors import InputError, ModelError, MpcError, ShapeError
 from mpc_runtime.model import onnx_file
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.onnx_file import Source, read_model
@@ -33,18 +33,25 @@ _TRIAL_SIZES = (4, 64, 224)  # for dynamic axes but the first, until one fits th
 
 def load_model(source: Source, options: Options) -> Model:
     graph = import_graph(read_model(source))
+    names = [port.name for port in graph.inputs]
+    if unknown := [name for name in options.public_inputs if name not in names]:
+        raise InputError(f"{unknown} cannot be declared public: the model's inputs are {names}")
+    graph.inputs = [replace(port, public=port.name in options.public_inputs) for port in graph.inputs]
     try:
         optimise(graph)
     except ValueError as error:
         raise ModelError(f"the model's weights do not fit together ({error}); export it again") from None
     model = make_model(graph, options)
-    if all(not port.any_rank and all(isinstance(size, int) for size in port.shape) for port in model.plan.inputs):
+    if all(
+        not (port.any_rank or port.public) and all(isinstance(size, int) for size in port.shape)
+        for port in model.plan.inputs
+    ):
         try:
             estimate(model.plan, PROTOCOLS["3pc"], smallest_request(model.plan))
         except ShapeError as error:
             raise ModelError(f"the model does not fit its own inputs: {error}") from None
-    if model.plan.batched and not _keeps_rows_apart(model.plan):
-        return dataclasses.replace(model, plan=msgspec.structs.replace(model.plan, mixes_rows=True))
+    if model.plan.batched and (options.public_inputs or not _keeps_rows_apart(model.plan)):
+        return dataclasses.replace(model, plan=replace(model.plan, mixes_rows=True))
     return model
 
 

@@ -78,7 +78,6 @@ def inferred_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
     light = onnx.helper.make_model(
         onnx.helper.make_graph(graph.node, "graph", [*graph.input, *large], graph.output, small),
         opset_imports=model.opset_import,
-        functions=model.functions,
     )
     try:
         graph = onnx.shape_inference.infer_shapes(light, data_prop=True).graph

@@ -1,159 +1,206 @@
-"""From an ONNX model to a graph: constants are folded, and every other node must have an operator."""
+"""From an ONNX model to a flat graph: constants are folded, functions expanded, and the rest needs an operator."""
 
-import math
-from collections import defaultdict
-from typing import Any
+import contextlib
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-import numpy as np
 import onnx
 
 from mpc_runtime.errors import ModelError, UnsupportedModelError
-from mpc_runtime.model.graph import Graph, Step
+from mpc_runtime.model import onnx_constants, onnx_functions
+from mpc_runtime.model.graph import Body, Graph, Step
 from mpc_runtime.model.onnx_file import PUBLIC, inferred_types, input_ports, port_of
+from mpc_runtime.model.onnx_functions import Functions, opsets_of
 from mpc_runtime.model.operators import find_operator
-from mpc_runtime.model.plan import MAX_ELEMENTS
+from mpc_runtime.model.plan import MAX_NESTING
 from mpc_runtime.ring.words import Words
 
 OLDEST_OPSET = 7
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_UNKNOWN = onnx.TypeProto()
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """The model's graph, a branch, a loop's body or one call of a function."""
+
+    names: MutableMapping[str, str]  # from the file's names to the graph's
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    depth: int = 0
+    place: str = ""
 
 
 def import_graph(model: onnx.ModelProto) -> Graph:
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    opsets = opsets_of(model)
     if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
         raise UnsupportedModelError(
             f"the model uses opset {opsets['']}, and the oldest supported is {OLDEST_OPSET}; convert it with "
             "onnx.version_converter"
         )
-    types = inferred_types(model)
-    graph = Graph(input_ports(model), [])
-    graph.ranks = {
-        name: len(kind.tensor_type.shape.dim) for name, kind in types.items() if kind.tensor_type.HasField("shape")
-    }
-    graph.types = {name: kind.tensor_type.elem_type for name, kind in types.items()}
-    graph.types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
-    graph.constants = {tensor.name: _array(tensor) for tensor in model.graph.initializer}
-    graph.public = {tensor.name for tensor in model.graph.initializer if tensor.doc_string == PUBLIC}
-    known = {"", *graph.constants, *(port.name for port in graph.inputs)}
-    unsupported: dict[str, list[str]] = defaultdict(list)
-    for index, node in enumerate(model.graph.node):
-        label = f"{node.op_type} node {node.name or index!r}"
-        if not known.issuperset(node.input) or known.intersection(filter(None, node.output)) or not node.output:
-            raise ModelError(f"{label} reads a value that nothing before it gives, or gives one twice; export it again")
-        known.update(node.output)
-        domain = _domain(node.domain)
-        if _is_constant(graph, node, opsets):
-            graph.constants |= _fold(graph, node, opsets, label)
-            if node.input and graph.public.issuperset(node.input):
-                graph.public.update(node.output)
-            continue
-        step = Step(node.op_type, opsets.get(domain, 0), _given(node.input), _given(node.output), {}, label)
-        step.operator = f"{domain}.{node.op_type}" if domain else node.op_type
-        step.attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
-        if (reason := _add_step(graph, step)) is not None:
-            unsupported[step.operator + (reason and f" ({reason})")].append(label)
-    if unsupported:
+    importer = _Importer(model)
+    graph = importer.graph
+    scope = _Scope({"": ""} | {port.name: port.name for port in graph.inputs}, opsets)
+    importer.add_graph(model.graph, scope)
+    if importer.unsupported:
         listed = "".join(
-            f"\n  {what}: {len(labels)} times, first {labels[0]}" for what, labels in sorted(unsupported.items())
+            f"\n  {what}: {len(labels)} times, first {labels[0]}"
+            for what, labels in sorted(importer.unsupported.items())
         )
         raise UnsupportedModelError(
             f"these operators cannot run securely:{listed.replace(': 1 times, first', ':')}\n"
             "docs/operators.md lists those that can. Replace these, or run them at the client, outside the model."
         )
-    if missing := [value.name for value in model.graph.output if value.name not in known]:
-        raise ModelError(f"nothing in the model gives the outputs {missing}; export it again")
-    graph.outputs = [port_of(value.name, types[value.name]) for value in model.graph.output]
+    graph.outputs = [port_of(name, importer.type_of(name)) for name in _results(model.graph.output, scope)]
     return graph
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+def _results(outputs: Iterable[onnx.ValueInfoProto | str], scope: _Scope) -> list[str]:
+    names = [each if isinstance(each, str) else each.name for each in outputs]
+    if missing := [name for name in names if not scope.names.get(name)]:
+        raise ModelError(f"nothing{scope.place or ' in the model'} gives the outputs {missing}; export it again")
+    return [scope.names[name] for name in names]
 
 
-def _given(names: Any) -> list[str]:
+def _given(names: Iterable[str]) -> list[str]:
     given = list(names)
     while given and not given[-1]:
         given.pop()
     return given
 
 
-def _add_step(graph: Graph, step: Step) -> str | None:
-    """None, or why the step is not supported: empty if there is no such operator."""
-    operator = find_operator(step.operator, step.version)
-    if operator is None or operator.internal:
-        return ""
-    try:
-        operator.add_to(graph, step)
-    except UnsupportedModelError as error:
-        return str(error)
-    return None
+class _Importer:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._functions = Functions(model)
+        self.graph = Graph(input_ports(model), [])
+        self._types: dict[str, onnx.TypeProto] = {}
+        self.unsupported: dict[str, list[str]] = defaultdict(list)
+        self._constants: dict[str, Words] = {}  # in the file's own types
+        for name, kind in inferred_types(model).items():
+            self._set_type(name, kind)
 
+    def type_of(self, name: str) -> onnx.TypeProto:
+        """Of a value that a lowering made, only the element type may be known."""
+        element = self.graph.types.get(name)
+        if element and not self._types.get(name, _UNKNOWN).tensor_type.elem_type:
+            return onnx.helper.make_tensor_type_proto(element, None)
+        return self._types.get(name, _UNKNOWN)
 
-def _array(tensor: onnx.TensorProto) -> Words:
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise ModelError(f"the data of {tensor.name!r} lies in another file; pass the model's path instead")
-    try:
-        return onnx.numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError) as error:
-        raise ModelError(f"the tensor {tensor.name!r} is corrupt ({error}); export the model again") from None
+    def _set_type(self, name: str, kind: onnx.TypeProto) -> None:
+        self._types[name], self.graph.types[name] = kind, kind.tensor_type.elem_type
+        if kind.tensor_type.HasField("shape"):
+            self.graph.ranks[name] = len(kind.tensor_type.shape.dim)
 
+    def _set_constant(self, name: str, array: Words, public: bool) -> None:
+        self._constants[name], self.graph.constants[name] = array, onnx_constants.widened(array)
+        with contextlib.suppress(ValueError):  # a type that ONNX has no name for
+            self._set_type(name, onnx_constants.type_of(array))
+        if public:
+            self.graph.public.add(name)
 
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(plain, value))
-        if isinstance(value, onnx.TensorProto):
-            return _array(value)
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+    def _define(self, name: str, scope: _Scope) -> str:
+        scope.names[name] = self.graph.new_name() if name and scope.depth else name
+        return scope.names[name]
 
-    return plain(onnx.helper.get_attribute_value(attribute))
+    def add_graph(self, source: onnx.GraphProto, scope: _Scope) -> None:
+        if source.sparse_initializer:
+            raise UnsupportedModelError("the model has sparse initializers; export it with dense ones")
+        for tensor in source.initializer:
+            array = onnx_constants.array_of(tensor)
+            self._set_constant(self._define(tensor.name, scope), array, tensor.doc_string == PUBLIC)
+        self._add_nodes(source.node, scope)
 
+    def _add_nodes(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> None:
+        if scope.depth > MAX_NESTING:
+            raise onnx_functions.too_deep()
+        for index, written in enumerate(nodes):
+            node = onnx_functions.resolved(written, scope.attributes)
+            label = f"{node.op_type} node {written.name or index!r}{scope.place}"
+            outputs = [name for name in node.output if name]
+            repeated = not scope.depth and any(name in scope.names for name in outputs)
+            if repeated or not outputs or not all(name in scope.names for name in node.input):
+                raise ModelError(
+                    f"{label} reads a value that nothing before it gives, or gives one twice; export it again"
+                )
+            inputs = _given(scope.names[name] for name in node.input)
+            operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+            step = Step(operator, scope.opsets.get(node.domain, 0), inputs, [], {}, label)
+            step.outputs = _given(name and (self.graph.new_name() if scope.depth else name) for name in node.output)
+            try:
+                self._add_node(node, step, scope)
+            except UnsupportedModelError as error:
+                self.unsupported[operator + (f" ({error})" if error.args else "")].append(label)
+            scope.names.update(zip(node.output, step.outputs, strict=False))
 
-def _is_constant(graph: Graph, node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
-    return (
-        all(name in graph.constants for name in node.input if name)
-        and _domain(node.domain) in opsets
-        and onnx.defs.has(node.op_type, opsets[_domain(node.domain)], _domain(node.domain))
-        and not node.op_type.startswith(_RANDOM)
-        and not any(attribute.HasField("g") for attribute in node.attribute)
-    )
+    def _add_node(self, node: onnx.NodeProto, step: Step, scope: _Scope) -> None:
+        if function := self._functions.local(node):
+            return self._call(function, node, step, scope)
+        given = {name: scope.names[name] for name in node.input if scope.names[name]}
+        if all(name in self._constants for name in given.values()) and onnx_constants.can_fold(node, scope.opsets):
+            return self._fold(node, given, step, scope)
+        if not all(self.graph.types.get(name) for name in step.outputs if name):
+            self._infer_types(node, given, step)
+        operator = find_operator(step.operator, step.version)
+        if operator is None or operator.internal:
+            types = [self.type_of(scope.names[name]) for name in node.input]
+            if function := onnx_functions.standard_body(node, step.version, types):
+                return self._call(function, node, step, scope)
+            raise UnsupportedModelError
+        for attribute in node.attribute:
+            body = self._body(attribute.g, step, scope) if attribute.HasField("g") else None
+            step.attributes[attribute.name] = body or onnx_constants.plain(attribute)
+        operator.add_to(self.graph, replace(step, inputs=list(step.inputs), outputs=list(step.outputs)))
 
+    def _fold(self, node: onnx.NodeProto, given: Mapping[str, str], step: Step, scope: _Scope) -> None:
+        if len(given) < len(set(filter(None, node.input))):  # a function's caller has left an input out
+            node = onnx.NodeProto.FromString(node.SerializeToString())
+            node.input[:] = [name if name in given else "" for name in node.input]
+        arrays = {local: self._constants[name] for local, name in given.items()}
+        results = onnx_constants.fold(node, scope.opsets, arrays, step.label)
+        if len(results) < len(named := [name for name in step.outputs if name]):
+            raise ModelError(f"{step.label} has more outputs than the operator gives; export the model again")
+        for name, array in zip(named, results, strict=False):
+            self._set_constant(name, array, bool(given) and self.graph.public.issuperset(given.values()))
 
-def _fold(graph: Graph, node: onnx.NodeProto, opsets: dict[str, int], label: str) -> dict[str, Words]:
-    """The owner computes in the clear what depends on constants alone."""
-    inputs = {name: graph.constants[name] for name in node.input if name}
-    if node.op_type == "Identity" and inputs:
-        return {node.output[0]: inputs[node.input[0]]}
-    if node.op_type == "Constant" and [attribute.name for attribute in node.attribute] == ["value"]:
-        return {node.output[0]: _array(node.attribute[0].t)}
-    from onnx.reference import ReferenceEvaluator  # slow to import, and most models never get here
+    def _infer_types(self, node: onnx.NodeProto, given: Mapping[str, str], step: Step) -> None:
+        """For what the inference of the whole model does not reach: functions, branches, and all that follows them."""
+        types = {name: self.type_of(given.get(name, "")) for name in node.input}
+        errors = onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
+        with contextlib.suppress(*errors):
+            schema = onnx.defs.get_schema(node.op_type, step.version, node.domain)
+            found = onnx.shape_inference.infer_node_outputs(schema, node, types)
+            for local, name in zip(node.output, step.outputs, strict=False):
+                if name and not self.graph.types.get(name) and found.get(local, _UNKNOWN).WhichOneof("value"):
+                    self._set_type(name, found[local])
 
-    try:
-        if _largest_output(node, opsets, inputs) > MAX_ELEMENTS:
-            raise ValueError(f"it gives over {MAX_ELEMENTS} elements")
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(_alone(node, opsets, inputs)).run(None, inputs)
-        return dict(zip(filter(None, node.output), map(np.asarray, results), strict=True))
-    except Exception as error:  # the reference implementation raises whatever NumPy or its own asserts do
-        raise ModelError(f"{label} cannot be computed from its constants ({error}); export it again") from None
+    def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, step: Step, scope: _Scope) -> None:
+        if len(step.inputs) > len(function.input) or len(step.outputs) > len(function.output):
+            raise ModelError(f"{step.label} has more inputs or outputs than its function; export the model again")
+        names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, step.inputs, strict=False))
+        attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
+        inner = _Scope(names, {**scope.opsets, **opsets_of(function)}, attributes, scope.depth + 1, f" in {step.label}")
+        self._add_nodes(function.node, inner)
+        for local, name in zip(function.output, step.outputs, strict=False):
+            if name:
+                self._copy(_results([local], inner)[0], name, step)
 
+    def _copy(self, source: str, name: str, step: Step) -> None:
+        if source in self._constants:
+            return self._set_constant(name, self._constants[source], source in self.graph.public)
+        self.graph.then(replace(step, version=OLDEST_OPSET), "Identity", [source], name)
+        if not self.graph.types.get(name):
+            self._set_type(name, self.type_of(source))
 
-def _alone(node: onnx.NodeProto, opsets: dict[str, int], inputs: dict[str, Words]) -> onnx.ModelProto:
-    """A model of one node. Small inputs are initializers too, so that shape inference can read them."""
-    helper = onnx.helper
-    graph = helper.make_graph(
-        [node],
-        "constant",
-        [
-            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for n, x in inputs.items()
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in node.output if name],
-        [onnx.numpy_helper.from_array(array, name) for name, array in inputs.items() if array.size <= 64],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()])
+    def _body(self, source: onnx.GraphProto, step: Step, scope: _Scope) -> Body:
+        return Body(len(source.output), partial(self._add_body, source, step, scope))
 
-
-def _largest_output(node: onnx.NodeProto, opsets: dict[str, int], inputs: dict[str, Words]) -> int:
-    outputs = onnx.shape_inference.infer_shapes(_alone(node, opsets, inputs)).graph.output
-    return max(math.prod(size.dim_value or 1 for size in value.type.tensor_type.shape.dim) for value in outputs)
+    def _add_body(self, source: onnx.GraphProto, step: Step, scope: _Scope, arguments: Sequence[str]) -> list[str]:
+        names = ChainMap({}, scope.names)
+        inner = replace(scope, names=names, depth=scope.depth + 1, place=f" in {step.label}")
+        for value, name in zip(source.input, arguments, strict=True):
+            names[value.name] = name
+            if element := value.type.tensor_type.elem_type or self.graph.types.get(name):
+                self._set_type(name, onnx.helper.make_tensor_type_proto(element, None))
+        self.add_graph(source, inner)
+        return _results(source.output, inner)

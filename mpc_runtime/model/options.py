@@ -24,8 +24,11 @@ class Options:
     range: float | None = None
     fraction_bits: int | None = None
     calibrate: Samples | None = None
+    public_inputs: Sequence[str] = ()  # those that an operator needs as structure, such as a shape
 
     def __post_init__(self) -> None:
+        if not isinstance(self.public_inputs, list | tuple):
+            raise InputError(f"public_inputs takes a list of names, not {self.public_inputs!r}")
         if not isinstance(self.ring, int) or self.ring not in (32, 64):
             raise InputError(f"the ring has 32 or 64 bits, not {self.ring!r}")
         if self.range is not None and not (isinstance(self.range, Real) and 1 <= self.range < 2.0**self.ring):

@@ -18,6 +18,10 @@ EXACT_DOMAIN = "mpc_runtime.ezpc"  # of the exact mode's operators
 MAX_PLAN_BYTES = 64 << 20
 MAX_NODES = 200_000
 MAX_RANK = 16
+MAX_NESTING = 32  # of functions, branches and loops
+MAX_TRIPS = 20_000  # of all the loops in one request
+MAX_PUBLIC_ELEMENTS = 1 << 14  # in one public input
+WHILE, REPEAT = "While", "Repeat"  # the operators that enclose a loop's body
 MAX_ELEMENTS = 1 << 29  # in one tensor
 
 Size = Annotated[int, Meta(ge=0, le=MAX_ELEMENTS)]
@@ -41,6 +45,7 @@ class Port(Record, frozen=True):
     shape: tuple[int | str, ...]
     format: Format | None = None  # of an input's shares
     any_rank: bool = False  # the model declares no shape
+    public: bool = False  # its owner has declared it so, and the client sends it to every party in the clear
     scale: int | None = None  # in the exact mode, where a port carries raw ring words
 
     @property
@@ -70,6 +75,14 @@ class Constant(Record, frozen=True):
     dtype: ElementType
     shape: Sizes
     data: bytes
+
+    @classmethod
+    def of(cls, value: int, array: Words) -> Self:
+        return cls(value, array.dtype.name, array.shape, array.tobytes())  # type: ignore[arg-type]
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.data) == math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
     def array(self) -> Words:
@@ -126,7 +139,7 @@ class Plan(Record, frozen=True):
             and all(port.format for port in self.inputs)
             and all(2 <= each.width <= self.ring and abs(each.fraction) <= 2 * self.ring for each in formats)
             and all(math.prod(weight.shape) <= MAX_ELEMENTS for weight in self.weights)
-            and all(len(c.data) == math.prod(c.shape) * np.dtype(c.dtype).itemsize for c in self.constants)
+            and all(constant.is_whole for constant in self.constants)
         )
 
     @property
@@ -142,7 +155,8 @@ class Plan(Record, frozen=True):
 class Request(Record, frozen=True):
     """All that the parties know of a request's inputs."""
 
-    shapes: dict[str, Sizes]
+    shapes: dict[str, Sizes]  # of the secret inputs
+    public: dict[str, Constant] = {}
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -158,11 +172,17 @@ class Request(Record, frozen=True):
 
     def check(self, plan: Plan) -> None:
         names = [port.name for port in plan.inputs]
-        if set(self.shapes) != set(names):
-            raise InputError(f"the model takes the inputs {names}, but it was given {list(self.shapes)}")
+        shapes = self.shapes | {name: constant.shape for name, constant in self.public.items()}
+        if set(shapes) != set(names):
+            raise InputError(f"the model takes the inputs {names}, but it was given {list(shapes)}")
+        declared = {port.name: (port.value, port.dtype, True) for port in plan.inputs if port.public}
+        if declared != {name: (c.value, c.dtype, c.is_whole) for name, c in self.public.items()}:
+            raise InputError(f"the model's public inputs are {list(declared)}; share the input again")
         named: dict[str, int] = {}
         for port in plan.inputs:
-            shape = self.shapes[port.name]
+            shape = shapes[port.name]
+            if port.public and math.prod(shape) > MAX_PUBLIC_ELEMENTS:
+                raise InputError(f"the public input {port.name!r} has over {MAX_PUBLIC_ELEMENTS} elements; send fewer")
             if math.prod(shape) > MAX_ELEMENTS or len(shape) > MAX_RANK:
                 raise InputError(
                     f"input {port.name!r} has the shape {shape}, past the limit of {MAX_ELEMENTS} elements and "

@@ -36,6 +36,8 @@ def check_model(model: Model, protocol: Protocol, inputs: Mapping[str, ArrayLike
     plan = model.plan
     operators = dict(Counter(node.operator for node in plan.nodes).most_common())
     if inputs is None:
+        if any(port.public for port in plan.inputs):
+            raise InputError("the cost depends on what the public inputs hold, so pass a sample input")
         request = smallest_request(plan)
         try:
             return Report(estimate(plan, protocol, request), request.shapes, operators)

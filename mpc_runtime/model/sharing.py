@@ -1,5 +1,6 @@
 """The coordinator's work: splitting weights and inputs into shares, and combining the shares of outputs."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, split
-from mpc_runtime.errors import InputError, RangeError
+from mpc_runtime.errors import InputError, PublicInputWarning, RangeError
 from mpc_runtime.model.arrays import as_numbers
-from mpc_runtime.model.plan import Plan, Port, Request
+from mpc_runtime.model.plan import Constant, Plan, Port, Request
 from mpc_runtime.ring.words import Ring, Words
 
 # An evaluator's answer holds its share of each output under the output's position, and these two.
@@ -43,11 +44,22 @@ def encode_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request,
     if not isinstance(inputs, Mapping):
         raise InputError(f"pass the inputs as a dictionary with the keys {[port.name for port in plan.inputs]}")
     arrays = {name: as_numbers(f"input {name!r}", value) for name, value in inputs.items()}
-    request = Request({name: array.shape for name, array in arrays.items()})
+    public = {p.name: _public(p, arrays[p.name]) for p in plan.inputs if p.public and p.name in arrays}
+    request = Request({name: array.shape for name, array in arrays.items() if name not in public}, public)
     request.check(plan)
     for port in plan.inputs:
         _check_words(plan.ring, port, inputs[port.name], arrays[port.name])
-    return request, {port.name: _encode(Ring(plan.ring), port, arrays[port.name]) for port in plan.inputs}
+    return request, {
+        port.name: _encode(Ring(plan.ring), port, arrays[port.name]) for port in plan.inputs if not port.public
+    }
+
+
+def _public(port: Port, array: Words) -> Constant:
+    with np.errstate(all="ignore"):
+        held = array.astype(port.dtype)
+    if port.integer and (held != array).any():
+        raise InputError(f"input {port.name!r} takes {port.dtype} values, and has another at {_first(held != array)}")
+    return Constant.of(port.value, held)
 
 
 def _check_words(ring: int, port: Port, given: Any, array: Words) -> None:
@@ -66,6 +78,9 @@ def _check_words(ring: int, port: Port, given: Any, array: Words) -> None:
 def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Arrays]]:
     """The public description, and a share for each evaluator."""
     request, encoded = encode_inputs(plan, inputs)
+    if request.public:
+        notice = f"the model's owner has declared {list(request.public)} public, so every party sees them in the clear"
+        warnings.warn(notice, PublicInputWarning, stacklevel=2)
     shares = {name: split(words) for name, words in encoded.items()}
     return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATORS)]
 

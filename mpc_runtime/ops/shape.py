@@ -75,6 +75,9 @@ def flip(x: V, axis: int) -> V:
 
 def pad_with(x: Value, pads: Sequence[tuple[int, int]], mode: str = "constant", value: Value | None = None) -> Value:
     """As np.pad, with a pair for each axis. A negative padding crops."""
+    if mode == "constant" and any(min(pair) < 0 < max(pair) for pair in pads):  # a crop may reach into the padding
+        x = pad_with(x, [(max(0, before), max(0, after)) for before, after in pads], mode, value)
+        pads = [(min(0, before), min(0, after)) for before, after in pads]
     for axis, (before, after) in enumerate(pads):
         if before < 0 or after < 0:
             x = slice_along(x, axis, slice(max(0, -before), max(0, x.shape[axis] + min(0, after))))

@@ -19,8 +19,9 @@ from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import InputError, RangeError
 from mpc_runtime.model.calibration.sizes import Policy, Size
 from mpc_runtime.model.draft import Draft
-from mpc_runtime.model.executor import dead_after, run_node, weight_tensor
+from mpc_runtime.model.executor import run_node, weight_tensor
 from mpc_runtime.model.options import Options
+from mpc_runtime.model.schedule import schedule
 from mpc_runtime.model.sharing import encode_inputs
 from mpc_runtime.ring.words import Ring, Words
 from mpc_runtime.tensor.fixed import Context, Fixed, Origin
@@ -86,10 +87,8 @@ class Survey:
             values = self._start | self._inputs(sample)
         except (InputError, RangeError) as error:
             raise type(error)(f"calibration sample {number}: {error}") from None
-        for index, dead in enumerate(dead_after(self.draft.nodes, self.draft.outputs)):
+        for index in schedule(self.draft.nodes, self.draft.outputs, values):
             values |= self._node(index, values)
-            for value in dead:
-                del values[value]
         outputs = [values[port.value] for port in self.draft.outputs]
         return [numbers(x) if isinstance(x, Secret) and not x.integer else None for x in outputs]
 
@@ -99,9 +98,9 @@ class Survey:
             size = _size_of_input(port.name, sample.get(port.name, ()), port.integer)
             formats[port.value] = (self._policy.integer if port.integer else self._policy.real)(size)
         plan = self.draft.plan(self._options, self._options.integer_format, formats, {}, ())
-        _, encoded = encode_inputs(plan, sample)
-        values = {}
-        for port in plan.inputs:
+        request, encoded = encode_inputs(plan, sample)
+        values: dict[int, Any] = {constant.value: constant.array for constant in request.public.values()}
+        for port in (port for port in plan.inputs if not port.public):
             assert port.format is not None
             bounds = Bounds(0, 1) if port.dtype == "bool" else Bounds.of_width(port.format.width)
             x = Secret(self._context, Share(encoded[port.name]), port.format.fraction, bounds, integer=port.integer)

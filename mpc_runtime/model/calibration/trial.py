@@ -43,8 +43,12 @@ class _Formats:
             if port.integer
             else self._formats["input", port.value]
             for port in self._draft.inputs
+            if not port.public
         }
-        nodes = {index: self._formats["node", index] for index in range(len(self._draft.nodes))}
+        # A branch that no sample took keeps the usual format.
+        nodes = {
+            index: self._formats.get(("node", index), self._options.format) for index in range(len(self._draft.nodes))
+        }
         return self._draft.plan(self._options, self._integer, inputs, nodes, self._weights(nodes))
 
     def _weights(self, nodes: Mapping[int, Format]) -> list[Weight]:

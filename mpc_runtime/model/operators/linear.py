@@ -5,7 +5,7 @@ import numpy as np
 from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.registry import elementwise, operator
-from mpc_runtime.ops.shape import along_channels
+from mpc_runtime.ops.shape import V, along_channels, move_axis
 from mpc_runtime.tensor.secret import Secret, Value
 
 
@@ -29,6 +29,11 @@ def matmul(a: Value, b: Value) -> Value:
     return a @ b
 
 
+@operator("SwapLastAxes", internal=True)
+def swap_last_axes(x: V) -> V:
+    return move_axis(x, -1, -2) if x.ndim > 1 else x
+
+
 @operator("Gemm", lowering=True)
 def gemm(
     graph: Graph,
@@ -44,14 +49,15 @@ def gemm(
 ) -> None:
     def prepared(name: str, transposed: int, scale: float) -> str:
         if (array := graph.constants.get(name)) is not None:
-            array = np.ascontiguousarray(array.T) if transposed else array
+            array = np.ascontiguousarray(swap_last_axes(array)) if transposed else array
             return graph.constant(array if scale == 1 else array * np.float64(scale))
-        name = graph.then(step, "Transpose", [name]) if transposed else name
+        name = graph.then(step, "SwapLastAxes", [name]) if transposed else name
         return name if scale == 1 else graph.then(step, "Mul", [name, graph.constant(scale)])
 
+    c = c if beta else ""
     factors = [prepared(a, transA, 1), prepared(b, transB, alpha)]
     product = graph.then(step, "MatMul", factors, "" if c else step.outputs[0])
-    graph.ranks[product] = 2
+    graph.ranks[product] = graph.ranks.get(a, 2)
     if c:
         graph.then(step, "Add", [product, prepared(c, 0, beta)], step.outputs[0])
 

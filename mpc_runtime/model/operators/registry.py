@@ -67,7 +67,7 @@ class Operator:
                 self.run(graph, step, *step.inputs, **step.attributes)
             else:
                 graph.steps.append(step)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise ModelError(f"{step.label} is not valid ({error}); export the model again") from None
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from mpc_runtime.errors import ShapeError
+from mpc_runtime.errors import ShapeError, UnsupportedModelError
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.ops.comparison import amax
 from mpc_runtime.ops.convolution import convolve
@@ -67,6 +67,10 @@ def onnx_max_pool(
     return max_pool(x, window.rounded_up(x.shape[2:]) if ceil_mode else window)
 
 
+def _dilated_overhang(window: Window, spatial: tuple[int, ...]) -> bool:
+    return max(window.dilations) > 1 and window.rounded_up(spatial).output(spatial) != window.output(spatial)
+
+
 @operator("AveragePool", choices=PADDINGS)
 def onnx_average_pool(
     x: Secret,
@@ -80,6 +84,10 @@ def onnx_average_pool(
     strides: Ints = (),
 ) -> Secret:
     window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and _dilated_overhang(window, x.shape[2:]):
+        raise UnsupportedModelError(
+            "ONNX's reference and ONNX Runtime disagree on ceil_mode with dilations and count_include_pad; pad first"
+        )
     counted = window.pads if count_include_pad else ((0, 0),) * len(kernel_shape)
     return average_pool(x, window.rounded_up(x.shape[2:]) if ceil_mode else window, counted)
 
