@@ -4,7 +4,9 @@ from collections import Counter
 
 import numpy as np
 
+from mpc_runtime.model.exactness import match_integer_types, round_before_jumps
 from mpc_runtime.model.graph import Graph, Step
+from mpc_runtime.model.quantized import scale_before_summing
 from mpc_runtime.model.rewrites import attention, masks, spelled
 from mpc_runtime.ring.words import Words
 
@@ -12,6 +14,8 @@ from mpc_runtime.ring.words import Words
 def optimise(graph: Graph) -> None:
     drop_identities(graph)
     for rewrite in (
+        match_integer_types,
+        scale_before_summing,
         spelled.drop_real_casts,
         spelled.recognise_norms,
         spelled.recognise_activations,
@@ -21,6 +25,7 @@ def optimise(graph: Graph) -> None:
         fold_scales,
         attention.fuse_attention,
         pool_before_relu,
+        round_before_jumps,
     ):
         rewrite(graph)
         drop_identities(graph)

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from mpc_runtime.errors import ShapeError
-from mpc_runtime.ops.comparison import amax, comparable
+from mpc_runtime.ops.comparison import amax, comparable, where
 from mpc_runtime.ops.shape import slice_along
 from mpc_runtime.ring.window import Window
 from mpc_runtime.ring.words import Shape, Words
@@ -20,16 +20,36 @@ def _taps(window: Window, spatial: Shape) -> Iterator[Words]:
         yield np.arange(size)[:, None] * dilation + np.arange(count) * stride - before
 
 
-def max_pool(x: Secret, window: Window) -> Secret:
-    """Padding counts as minus infinity."""
-    for axis, taps in enumerate(_taps(window, x.shape[2:]), 2):
-        inside = (taps >= 0) & (taps < x.shape[axis])
+def _inner_taps(window: Window, spatial: Shape) -> Iterator[Words]:
+    """For a maximum, where padding counts as minus infinity."""
+    for size, taps in zip(spatial, _taps(window, spatial), strict=True):
+        inside = (taps >= 0) & (taps < size)
         if not inside.any(0).all():
             raise ShapeError(f"with the padding {window.pads}, a window of {window.sizes} holds no element")
         # Reading an element twice changes no maximum, and needs no stand-in for infinity.
-        taps = np.where(inside, taps, np.where(inside, taps, 0).max(0))
+        yield np.where(inside, taps, taps.clip(np.where(inside, taps, size).min(0), np.where(inside, taps, 0).max(0)))
+
+
+def max_pool(x: Secret, window: Window) -> Secret:
+    for axis, taps in enumerate(_inner_taps(window, x.shape[2:]), 2):
         x = slice_along(amax(comparable(x).take(taps, axis), axis), axis, 0)
     return x
+
+
+def max_pool_labels(x: Secret, window: Window, labels: Words) -> Secret:
+    """Of public whole numbers in x's shape, the one at each window's first maximum."""
+    found = x.lift(labels)
+    for axis, taps in reversed(list(enumerate(_inner_taps(window, x.shape[2:]), 2))):
+        x, found = comparable(x).verify().take(taps, axis), found.take(taps, axis)
+        best, label = slice_along(x, axis, 0), slice_along(found, axis, 0)
+        for tap in range(1, len(taps)):
+            later = slice_along(x, axis, tap) > best
+            best, label = (
+                where(later, slice_along(x, axis, tap), best),
+                where(later, slice_along(found, axis, tap), label),
+            )
+        x, found = best, label
+    return found
 
 
 def sum_pool(x: Secret, window: Window) -> Secret:

@@ -82,6 +82,14 @@ def round_even(x: Secret) -> Secret:
     return pairs * 2 + reached(rest, [half + slack(x) + 1, 3 * half - slack(x)]).sum(-1)
 
 
+def round_to_format(x: Secret) -> Secret:
+    """As `settle` does, but to the nearest value rather than at random."""
+    if not _roomy(x).owes_truncation:
+        return x
+    count = floor_shift(units(x) + slack(x), x.fraction - x.format.fraction)
+    return x.derive(count.share, count.bounds, x.format.fraction).but(format=x.format)
+
+
 def as_real(x: Secret) -> Secret:
     return x.but(integer=False, format=x.context.format) if x.integer else x
 

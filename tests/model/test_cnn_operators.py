@@ -1,5 +1,7 @@
 """The operators of the usual CNNs and MLPs, through the secure protocol, against ONNX Runtime."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -53,6 +55,8 @@ def test_conv(window, groups, channels, bias):
 @given(windows(), st.integers(0, 1), st.sampled_from(["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "]))
 def test_pools(window, ceil_mode, pool):
     attributes, _, spatial = window
+    if ceil_mode and "count_include_pad" in pool:  # with dilations it is refused: the references disagree
+        attributes = re.sub(r"dilations=\[.*?\], ", "", attributes)
     check(f"y = {pool}{attributes}, ceil_mode={ceil_mode}>(x)", normal(2, 2, *spatial) - 2)
 
 

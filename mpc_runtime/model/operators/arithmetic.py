@@ -9,6 +9,7 @@ import numpy as np
 from mpc_runtime.model.graph import ELEMENT_TYPES, Graph, Step
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.ops import integers, logic, rounding
+from mpc_runtime.ops.precise import stepped
 from mpc_runtime.ops.rounding import as_real
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
@@ -102,3 +103,17 @@ def bitwise_xor(a: Secret, b: Secret) -> Secret:
 @operator("BitwiseNot", clear=np.invert)
 def bitwise_not(x: Secret) -> Secret:
     return -1 - x
+
+
+@operator(
+    "BitShift",
+    choices={"direction": ("LEFT", "RIGHT")},
+    clear=lambda x, count, direction: (np.left_shift if direction == "LEFT" else np.right_shift)(x, count),
+)
+def bit_shift(x: Secret, count: Secret, *, direction: str) -> Secret:
+    """A count that is negative, or that the integers' format cannot hold as a power of two, fails its row."""
+    most = x.context.integer_format.width - 1
+    steps = rounding.reached(count, np.arange(most + 1))
+    (1 - steps[..., 0] + steps[..., most]).forbid()
+    power = stepped(steps[..., :most], [1 << place for place in range(most)])
+    return x * power if direction == "LEFT" else integers.divide_whole(x, power, floored=True)[0]

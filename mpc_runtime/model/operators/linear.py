@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.registry import elementwise, operator
 from mpc_runtime.ops.shape import V, along_channels, move_axis
@@ -74,7 +73,8 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> None:
     if not all(name in graph.constants for name in statistics):
-        raise UnsupportedModelError("statistics that are not constants")
+        graph.then(step, "NormalizeChannels", [x, *statistics], step.outputs[0], epsilon=epsilon)
+        return
     gamma, beta, mean, variance = (graph.constants[name].astype(np.float64) for name in statistics)
     with np.errstate(all="ignore"):
         scale = gamma / np.sqrt(variance + epsilon)

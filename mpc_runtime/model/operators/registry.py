@@ -31,6 +31,7 @@ class Operator:
     # the owner bounds those sums, so `run` must multiply it in just that way.
     factors: Mapping[int, SummedAxes] = field(default_factory=dict)
     outputs: int | None = 1  # the most that it gives
+    second_output: str = ""  # the operator that gives it, from the same inputs and attributes
     choices: Mapping[str, Collection[Any]] = field(default_factory=dict)  # attributes with only some values supported
     learned: Mapping[str, float] = field(default_factory=dict)  # attributes that become the last inputs, by default
     clear: Callable[..., Any] | None = None  # runs instead where every input is public
@@ -54,11 +55,14 @@ class Operator:
         if self.learned:
             values = [step.attributes.pop(name, default) for name, default in self.learned.items()]
             step.inputs += [graph.constant(value) for value in values]
-        if unknown := [name for name in step.attributes if name not in signature.parameters]:
+        open_ended = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+        if unknown := [name for name in step.attributes if name not in signature.parameters and not open_ended]:
             raise UnsupportedModelError(f"attribute {', '.join(unknown)}")
         for name, supported in self.choices.items():
             if name in step.attributes and step.attributes[name] not in supported:
                 raise UnsupportedModelError(f"{name} = {step.attributes[name]}")
+        if self.second_output and len(step.outputs) == 2:
+            graph.then(step, self.second_output, step.inputs, step.outputs.pop(), **step.attributes)
         if self.outputs is not None and len(step.outputs) > self.outputs:
             raise UnsupportedModelError(f"output {self.outputs + 1}")
         try:

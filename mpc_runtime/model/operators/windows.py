@@ -51,7 +51,7 @@ def conv(
     return convolve(x, w, window_of(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad), group, b)
 
 
-@operator("MaxPool", choices=PADDINGS)
+@operator("MaxPool", second_output="MaxPoolIndices", choices=PADDINGS)
 def onnx_max_pool(
     x: Secret,
     *,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mpc_runtime.model.draft import private_values
 from mpc_runtime.model.graph import Graph
 from mpc_runtime.model.rewrites.masks import as_masked
 from mpc_runtime.model.rewrites.spelled import Reader, become
+from mpc_runtime.model.structure import private_values
 
 
 def drop_nan_checks(graph: Graph) -> None:

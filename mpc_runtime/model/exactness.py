@@ -1,0 +1,85 @@
+"""Rewrites that keep integers exact, and that keep rounding noise away from operators that jump at a threshold."""
+
+import numpy as np
+
+from mpc_runtime.model.graph import ELEMENT_TYPES, Graph, Step
+from mpc_runtime.model.operators.exact import LOW_PART_BITS
+from mpc_runtime.model.structure import private_values, reachable, sources
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_MAY_OVERFLOW = _names(
+    "Abs Add BitShift BitwiseNot CumProd CumSum DivideIntegers Einsum MatMul Mul Neg Pow ReduceL1 ReduceProd ReduceSum "
+    "ReduceSumSquare ScatterElements ScatterND Sub Sum"
+)
+_WRAPPING_TYPES = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")  # C leaves the others' overflow undefined
+_JUMPS = _names(
+    "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod OneHot Quantize Round Shrink Sign "
+    "ThresholdedRelu TopK"
+)
+# These give fraction bits that a later step would round at random.
+_PRODUCTS = _names("Conv Div Einsum MatMul Mean Mul Pow ReduceMean ReduceProd ReduceSumSquare ScaleChannels Sqrt")
+# These keep exact values exact. Behind any other, and behind a convolution, a value is only approximate anyway.
+_EXACT = (_PRODUCTS - {"Conv"}) | _names(
+    "Abs Add Cast Clip Concat CumSum Expand Flatten Gather GatherElements GatherND Identity Max MaxPool Min Neg Pad "
+    "ReduceMax ReduceMin ReduceSum Relu Reshape Slice SplitInto Squeeze Sub Sum Tile Transpose Trilu Unsqueeze Where"
+)
+
+
+def _dtype(graph: Graph, name: str) -> str:
+    return ELEMENT_TYPES.get(graph.types.get(name, 0), "float32")
+
+
+def _followed_by(graph: Graph, step: Step, operator: str, **attributes: int) -> None:
+    output, step.outputs = step.outputs[0], [graph.new_name()]
+    graph.steps.append(step)
+    graph.then(step, operator, step.outputs, output, **attributes)
+
+
+def match_integer_types(graph: Graph) -> None:
+    """Integers divide with a remainder, and the short and the unsigned ones wrap."""
+    steps, graph.steps = graph.steps, []
+    for step in steps:
+        dtype = _dtype(graph, step.outputs[0])
+        if step.operator == "Div" and "int" in dtype:
+            step.operator = "DivideIntegers"
+        if step.operator in _MAY_OVERFLOW and dtype in _WRAPPING_TYPES:
+            _followed_by(graph, step, "Cast", to=graph.types[step.outputs[0]])
+        else:
+            graph.steps.append(step)
+
+
+def _jumps(step: Step) -> bool:
+    return step.operator in _JUMPS or (step.operator == "Cast" and "float" not in ELEMENT_TYPES[step.attributes["to"]])
+
+
+def round_before_jumps(graph: Graph) -> None:
+    """A cut rounds at random, so that 3 may become 2.99998 and floor to 2. On the way to a jump, round to nearest."""
+    exact = {name for step in graph.steps if step.operator in _EXACT for name in step.outputs}
+    edges = {name: given for name, given in sources(graph).items() if name in exact}
+    delicate = reachable((name for step in graph.steps if _jumps(step) for name in step.inputs), edges)
+    delicate &= private_values(graph)
+    steps, graph.steps = graph.steps, []
+    for step in steps:
+        if step.operator in _PRODUCTS and step.outputs[0] in delicate and "float" in _dtype(graph, step.outputs[0]):
+            _sharpen(graph, step)
+            _followed_by(graph, step, "RoundToFormat")
+        else:
+            graph.steps.append(step)
+
+
+def _sharpen(graph: Graph, step: Step) -> None:
+    """A quotient that should be whole must come out within half a place of that: 300 / 3 has to floor to 100."""
+    constants = [index for index, name in enumerate(step.inputs) if name in graph.constants]
+    if step.operator == "Div":
+        step.operator = "DivideExactly"
+    elif step.operator == "Mul" and constants:
+        factor = graph.constants[step.inputs[constants[0]]].astype(np.float64)
+        high = np.ldexp(np.rint(np.ldexp(factor, LOW_PART_BITS)), -LOW_PART_BITS)
+        low = np.ldexp(factor - high, LOW_PART_BITS)
+        low = low * (abs(low).max(initial=0) > 2.0**-15)  # a weight so small would be refused
+        step.operator = "ScaleExactly"
+        step.inputs = [step.inputs[1 - constants[0]], graph.constant(high), graph.constant(low)]

@@ -1,0 +1,109 @@
+"""Norms, and the normalisations of images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpc_runtime.model.operators.linear import scale_channels
+from mpc_runtime.model.operators.reductions import Axes, register_reduction
+from mpc_runtime.model.operators.registry import elementwise, operator
+from mpc_runtime.model.operators.windows import window_of
+from mpc_runtime.ops.exponential import log, power
+from mpc_runtime.ops.logic import absolute, equal
+from mpc_runtime.ops.normalization import moments, standardize
+from mpc_runtime.ops.pooling import sum_pool
+from mpc_runtime.ops.reduction import over_axes
+from mpc_runtime.ops.roots import divide, rsqrt, sqrt
+from mpc_runtime.ops.shape import along_channels, move_axis
+from mpc_runtime.ops.softmax import log_sum_exp
+from mpc_runtime.ring.window import Window
+from mpc_runtime.tensor.secret import Secret
+
+_SCALE = {1: elementwise}
+
+
+def _raised(x: Secret, p: int) -> Secret:
+    return x * x if p == 2 else absolute(x) if p == 1 else power(absolute(x), np.array(float(p)))
+
+
+def _root(x: Secret, p: int) -> Secret:
+    return sqrt(x) if p == 2 else x if p == 1 else power(x, np.array(1 / p))
+
+
+def _log_sum_exp(x: Secret, axes: Axes) -> Secret:
+    return over_axes(x, axes, lambda merged: log_sum_exp(merged, -1, True))
+
+
+register_reduction("ReduceL2", lambda x, axes: sqrt((x * x).sum(axes)), lambda x, axes: np.sqrt((x * x).sum(axes)))
+register_reduction("ReduceLogSum", lambda x, axes: log(x.sum(axes)), lambda x, axes: np.log(x.sum(axes)))
+register_reduction("ReduceLogSumExp", _log_sum_exp, np.logaddexp.reduce)
+
+
+@operator("LpNormalization", choices={"p": (1, 2)})
+def lp_normalization(x: Secret, *, axis: int = -1, p: int = 2) -> Secret:
+    """A vector of zeros stays as it is."""
+    norm = _root(_raised(x, p).sum(axis, keepdims=True), p)
+    return divide(x, norm + equal(norm, np.array(0)))
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Secret, *, p: int = 2) -> Secret:
+    return _root(_raised(x, p).sum(range(2, x.ndim), keepdims=True), p)
+
+
+@operator("LpPool", choices={"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")})
+def lp_pool(
+    x: Secret,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    p: int = 2,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Secret:
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    return _root(sum_pool(_raised(x, p), window.rounded_up(x.shape[2:]) if ceil_mode else window), p)
+
+
+@operator("InstanceNormalization", factors=_SCALE)
+def instance_normalization(x: Secret, scale: Secret, bias: Secret, *, epsilon: float = 1e-5) -> Secret:
+    return scale_channels(standardize(x, tuple(range(2, x.ndim)), epsilon), scale, bias)
+
+
+@operator("GroupNormalization", factors=_SCALE)
+def group_normalization(
+    x: Secret, scale: Secret, bias: Secret, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Secret:
+    """The scale and the bias are of each channel, or in opset 18 of each group."""
+    standard = standardize(x.reshape(x.shape[0], num_groups, -1), (2,), epsilon)
+    return scale_channels(standard.reshape(x.shape[0], scale.size, -1), scale, bias).reshape(x.shape)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(x: Secret, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Secret:
+    """Its epsilon is added to the deviation, where the usual one is far below the last place."""
+    found = moments(x, axes, 0.0)
+    if epsilon < 2.0 ** -(x.format.fraction + 8):
+        return found.standardized
+    return divide(found.standardized, found.inverse_deviation * epsilon + 1)
+
+
+@operator("NormalizeChannels", internal=True)
+def normalize_channels(
+    x: Secret, scale: Secret, bias: Secret, mean: Secret, variance: Secret, *, epsilon: float
+) -> Secret:
+    """Batch normalisation with statistics that the model computes or is given."""
+    return scale_channels(x - along_channels(mean, x.ndim), scale * rsqrt(variance + epsilon), bias)
+
+
+@operator("LRN")
+def local_response_normalization(
+    x: Secret, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Secret:
+    window = Window((size,), (1,), (1,), (((size - 1) // 2, size // 2),))
+    # Scaled before it is squared, so that the squares of large activations fit.
+    small = move_axis(x * float(np.sqrt(alpha / size)), 1, -1).reshape(x.shape[0], -1, x.shape[1])
+    sums = sum_pool(small * small, window).reshape(x.shape[0], *x.shape[2:], x.shape[1])
+    return x * power(move_axis(sums, -1, 1) + bias, np.array(-beta))
