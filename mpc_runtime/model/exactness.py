@@ -81,5 +81,7 @@ def _sharpen(graph: Graph, step: Step) -> None:
         high = np.ldexp(np.rint(np.ldexp(factor, LOW_PART_BITS)), -LOW_PART_BITS)
         low = np.ldexp(factor - high, LOW_PART_BITS)
         low = low * (abs(low).max(initial=0) > 2.0**-15)  # a weight so small would be refused
-        step.operator = "ScaleExactly"
-        step.inputs = [step.inputs[1 - constants[0]], graph.constant(high), graph.constant(low)]
+        parts = [graph.constant(high), graph.constant(low)]
+        if step.inputs[constants[0]] in graph.public:
+            graph.public.update(parts)
+        step.operator, step.inputs = "ScaleExactly", [step.inputs[1 - constants[0]], *parts]

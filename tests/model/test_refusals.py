@@ -21,12 +21,12 @@ def dense(w, body="y = MatMul(x, w)", x=X):
 
 
 def test_one_error_lists_every_unsupported_operator():
-    body = "a = NonZero(x) b = RandomUniformLike(x) c = RandomUniformLike(b) d = my.Thing(c) y = Relu(d)"
+    body = "a = Unique(x) b = RandomUniformLike(x) c = RandomUniformLike(b) d = my.Thing(c) y = Relu(d)"
     model = make_model("y = Relu(x)", X)
     model.graph.ClearField("node")
     model.graph.node.extend(onnx.parser.parse_graph(f"g () => () {{ {body} }}").node)
     model.opset_import.add(domain="my", version=1)
-    with pytest.raises(UnsupportedModelError, match=r"(?s)NonZero.*RandomUniformLike: 2 times.*my\.Thing"):
+    with pytest.raises(UnsupportedModelError, match=r"(?s)RandomUniformLike: 2 times.*Unique.*my\.Thing"):
         load_model(model, Options())
 
 
