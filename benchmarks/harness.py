@@ -68,7 +68,7 @@ def measure(workload: Workload, repeats: int, protocol: str = "3pc", **options: 
     with mpc.LocalCluster(protocol=protocol) as cluster:
         model = cluster.deploy(workload.file(".onnx"), **options)
         if not PROTOCOLS[protocol].client_computes:
-            return _time_requests(model, workload, repeats, cluster.pids)
+            return time_requests(model, workload, repeats, cluster.pids)
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             return pool.submit(
                 _as_party, cluster.folder / "client", model.name, workload, repeats, cluster.pids
@@ -78,10 +78,10 @@ def measure(workload: Workload, repeats: int, protocol: str = "3pc", **options: 
 def _as_party(folder: Path, name: str, workload: Workload, repeats: int, servers: list[int]) -> Measurement:
     """A client that computes has a process of its own, which counts like any other party's."""
     with mpc.connect(folder) as client:
-        return _time_requests(client.model(name), workload, repeats, [*servers, os.getpid()])
+        return time_requests(client.model(name), workload, repeats, [*servers, os.getpid()])
 
 
-def _time_requests(model: "mpc.RemoteModel", workload: Workload, repeats: int, pids: list[int]) -> Measurement:
+def time_requests(model: "mpc.RemoteModel", workload: Workload, repeats: int, pids: list[int]) -> Measurement:
     x, expected = (np.load(workload.file(f".{part}.npy")) for part in ("input", "expected"))
     parties, inputs = list(map(psutil.Process, pids)), {model.plan.inputs[0].name: x}
     runs, errors = [], []

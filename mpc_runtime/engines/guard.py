@@ -6,6 +6,7 @@ The guard keeps sums of random subsets of the residues, and tests the sums once,
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -35,10 +36,20 @@ class Guard:
         self._ring, self._choices = ring, choices
         self._tallies: list[_Tally] = []
         self._flags: list[Share] = []
+        self._fed = False  # a run on shapes alone never is, and then no memory is touched
         self.unproved = 0  # products whose bounds allow an overflow that it could miss
 
     def watch(self, size: int, cut: Cut) -> Sink:
         """Where the residues of one cut go."""
+        sink = self._sink(size, cut)
+
+        def feed(span: slice, residues: Words) -> None:
+            self._fed = True
+            sink(span, residues)
+
+        return feed
+
+    def _sink(self, size: int, cut: Cut) -> Sink:
         if not (cut.rows and size) or cut.shift + cut.width >= self._ring.bits:
             return lambda span, residues: None
         step, row_size = cut.shift + cut.width, size // cut.rows
@@ -87,9 +98,11 @@ class Guard:
             return []
         ring, sides = self._ring, []
         for tally in self._tallies:
-            sums = Share(tally.sums.reshape(len(tally.sums), 1, -1), spread=True).times(ring.encode([[1], [-1]], 0))
+            words = tally.sums.reshape(len(tally.sums), 1, -1)
+            sums = Share(words, spread=True) if self._fed else engine.zeros(words.shape, spread=True)
+            sums = sums.times(ring.encode([[1], [-1]], 0))
             sides.append(sums.plus(engine.constant(ring.encode(1, tally.step - 1)), subtract=True))
         shift = max(0, min(tally.step for tally in self._tallies) - 3)
         flags = engine.non_negative(concatenate([side.reshape(-1) for side in sides], 0), Cut(shift, ring.bits - shift))
-        pieces = np.split(flags.words, np.cumsum([side.size for side in sides])[:-1])
-        return [Share(piece.reshape(side.shape[0], -1)) for piece, side in zip(pieces, sides, strict=True)]
+        ends = accumulate(side.size for side in sides)
+        return [flags[end - side.size : end].reshape(side.shape[0], -1) for end, side in zip(ends, sides, strict=True)]

@@ -31,8 +31,10 @@ class Share:
 
     def map(self, linear: Callable[[Words], Words]) -> "Share":
         """Apply a function that is linear over the ring, such as a view, a gather or a sum."""
-        words = np.asarray(linear(self.words))
-        return Share.zeros(words.shape, words.dtype, self.spread) if self.blank else Share(words, self.spread)
+        if self.blank:  # only the result's shape is wanted, and bytes are the cheapest way to find it
+            shape = np.shape(linear(Share.zeros(self.shape, np.dtype(np.uint8)).words))
+            return Share.zeros(shape, self.words.dtype, self.spread)
+        return Share(np.asarray(linear(self.words)), self.spread)
 
     def __getitem__(self, index: Any) -> "Share":
         return self.map(lambda words: words[index])

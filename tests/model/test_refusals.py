@@ -1,16 +1,21 @@
 """Bad models, bad inputs and overflows: a clear error, and never a wrong answer."""
 
+import resource
+
 import numpy as np
 import onnx
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import f32, make_model, onnx_runtime, run_securely
 
+from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import InputError, ModelError, MpcError, RangeError, UnsupportedModelError
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.options import Options
-from mpc_runtime.model.plan import Plan
+from mpc_runtime.model.plan import Plan, Request
+from mpc_runtime.model.runner import estimate
 from mpc_runtime.model.sharing import split_inputs
 
 X = {"x": f32([[1, 2]])}
@@ -172,3 +177,11 @@ def test_large_powers_of_two_are_right_or_refused(steps, seed):
 @pytest.mark.parametrize(("step", "mixes"), [("y = Relu(h)", False), ("m = ReduceMean(h) y = Sub(h, m)", True)])
 def test_the_plan_says_whether_rows_may_be_sent_apart(step, mixes):
     assert load_model(dense([[1], [2]], f"h = MatMul(x, w) {step}"), Options()).plan.mixes_rows == mixes
+
+
+def test_estimating_a_huge_request_touches_little_memory():
+    plan = load_model(dense(np.ones((2, 50)), "h = MatMul(x, w) y = Relu(h)"), Options()).plan
+    before = psutil.Process().memory_info().rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    cost = estimate(plan, PROTOCOLS["3pc"], Request({"x": (2_000_000, 2)}))
+    assert cost.memory_bytes > 2**32
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 < max(before[0] + 2**27, before[1] * 1024 + 1)
