@@ -20,6 +20,7 @@ from mpc_runtime.tensor.formats import ZERO, Bounds
 from mpc_runtime.tensor.secret import Secret
 
 PI = Decimal("3.141592653589793238462643383279502884")
+FULL_RESOLUTION = 20
 _ARITHMETIC = decimal.Context(30, decimal.ROUND_HALF_EVEN, -999, 999, traps=[])
 _FEWEST_STEP_BITS = 4
 
@@ -70,7 +71,7 @@ def _spline(curve: Curve, ring: Ring, step: int, fraction: int) -> tuple[Spline,
     return Spline(table, step, curve.gated), bounds
 
 
-def evaluate(curve: Curve, x: Secret, fraction: int, resolution: int = 20) -> Secret:
+def evaluate(curve: Curve, x: Secret, fraction: int, resolution: int = FULL_RESOLUTION) -> Secret:
     """The curve at x, which must not lie past its last piece, nor before its first unless it is gated.
 
     As far as the word allows, `resolution` fraction bits of x are read, and `fraction` bits of the result are right.

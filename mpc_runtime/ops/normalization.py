@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mpc_runtime.engines.share import Share, concatenate
 from mpc_runtime.errors import RangeError, ShapeError
 from mpc_runtime.ops.precise import at_most, halved, real, room, rounded, scaled, stepped, times, with_fraction
-from mpc_runtime.ops.roots import Scientific, curve_times, mantissa_curve
+from mpc_runtime.ops.roots import QUICK_RESOLUTION, Scientific, curve_times, mantissa_curve
 from mpc_runtime.ops.shape import stack
 from mpc_runtime.ring.bilinear import Elementwise
 from mpc_runtime.tensor.fixed import Operand
@@ -99,7 +99,7 @@ def moments(x: Secret, axes: Axes, epsilon: float, centre: bool = True) -> Momen
         mantissa = real(mantissa, mantissa.share.plus(chosen[..., 0]), mantissa.fraction, mantissa.bounds)
         power = exact.derive(exact.share.plus(chosen[..., 1]), exact.bounds | coarse[0].bounds)
     power = power.but(fraction=highest - d.fraction - (2 * count).bit_length() // 2)
-    inverse = curve_times(mantissa_curve(_scaled_inverse_root, 2 * count), mantissa, power)
+    inverse = curve_times(mantissa_curve(_scaled_inverse_root, 2 * count), mantissa, power, QUICK_RESOLUTION)
     largest = 2 * math.isqrt(count) + 2  # no element exceeds the root of the count
     inverse = rounded(inverse, room(x) - 2 - largest.bit_length() - d.fraction)
     bounds = Bounds(-largest, largest) << d.fraction + inverse.fraction

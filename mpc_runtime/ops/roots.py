@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.errors import RangeError
-from mpc_runtime.ops.curves import Curve, evaluate
+from mpc_runtime.ops.curves import FULL_RESOLUTION, Curve, evaluate
 from mpc_runtime.ops.precise import at_most, halved, precision, room, rounded, stepped, times, whole_bits, with_fraction
 from mpc_runtime.ops.rounding import reached, units
 from mpc_runtime.tensor import settling
 from mpc_runtime.tensor.formats import Bounds, Format
 from mpc_runtime.tensor.secret import Secret
 
+QUICK_RESOLUTION = 16  # of a mantissa: comparing no more bits than these takes a round less
 _ROUNDING_SLACK = 4  # last places by which what should be zero may have been rounded below it
 
 
@@ -26,13 +27,14 @@ _RECIPROCAL, _ROOT = mantissa_curve(lambda m: 1 / m), mantissa_curve(Decimal.sqr
 _INVERSE_ROOT = mantissa_curve(lambda m: 1 / m.sqrt())
 
 
-def on_mantissa(curve: Curve, mantissa: Secret, fraction: int) -> Secret:
-    return rounded(evaluate(curve, mantissa, fraction), fraction)
+def on_mantissa(curve: Curve, mantissa: Secret, fraction: int, resolution: int = FULL_RESOLUTION) -> Secret:
+    return rounded(evaluate(curve, mantissa, fraction, resolution), fraction)
 
 
-def curve_times(curve: Curve, mantissa: Secret, power: Secret) -> Secret:
+def curve_times(curve: Curve, mantissa: Secret, power: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
     """The curve's values must be under 4."""
-    return times(power, on_mantissa(curve, mantissa, min(precision(power), room(power) - power.bounds.width - 2)))
+    fraction = min(precision(power), room(power) - power.bounds.width - 2)
+    return times(power, on_mantissa(curve, mantissa, fraction, resolution))
 
 
 class Scientific:
@@ -84,7 +86,7 @@ def rsqrt(x: Secret) -> Secret:
 def invert_positive(x: Secret) -> Secret:
     """1 / x, or zero where x is not positive. The word must have room for x's width and `precision` together."""
     parts = Scientific(x)
-    return curve_times(_RECIPROCAL, parts.mantissa(), parts.scale)
+    return curve_times(_RECIPROCAL, parts.mantissa(), parts.scale, QUICK_RESOLUTION)
 
 
 def _divisor(x: Secret) -> tuple[Secret, Secret]:

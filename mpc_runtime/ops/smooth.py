@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from mpc_runtime.ops.curves import PI, Curve, evaluate, series
+from mpc_runtime.ops.curves import FULL_RESOLUTION, PI, Curve, evaluate, series
 from mpc_runtime.ops.precise import at_most, offset, precision, real, room, rounded, times, whole_bits, with_fraction
 from mpc_runtime.ops.roots import divide
 from mpc_runtime.tensor.formats import Bounds, Format
@@ -25,6 +25,14 @@ def _erf(x: Decimal) -> Decimal:
     return 2 / PI.sqrt() * (-x * x).exp() * series(x, lambda n: 2 * x * x / (2 * n + 1))
 
 
+def _gelu(x: Decimal) -> Decimal:
+    return x * (1 + _erf(x / Decimal(2).sqrt())) / 2
+
+
+def _gelu_by_tanh(x: Decimal) -> Decimal:
+    return x * _sigmoid((8 / PI).sqrt() * (x + Decimal("0.044715") * x**3))
+
+
 def _sine(x: Decimal) -> Decimal:
     return series(x, lambda n: -x * x / (2 * n * (2 * n + 1)))
 
@@ -38,18 +46,19 @@ _SIGMOID = Curve(_sigmoid, -48, 49, 2, gated=True)
 _TANH_PLUS_ONE = Curve(lambda x: 2 * _sigmoid(2 * x), -56, 57, 3, gated=True)
 _ERF_PLUS_ONE = Curve(lambda x: 1 + _erf(x), -28, 29, 3, gated=True)
 _MISH = Curve(lambda x: x * (2 * _sigmoid(2 * _softplus(x)) - 1), -128, 65, 3, gated=True)
-_GELU = Curve(lambda x: x * (1 + _erf(x / Decimal(2).sqrt())) / 2, -24, 1, 2, gated=True)
-_TANH_GELU = Curve(lambda x: x * _sigmoid((8 / PI).sqrt() * (x + Decimal("0.044715") * x**3)), -24, 1, 2, gated=True)
 _SILU = Curve(lambda x: x * _sigmoid(x), -62, 1, 2, gated=True)
 _SOFTPLUS = Curve(_softplus, -62, 1, 2, gated=True)
+# Functions of 3x, which fits their bend into the smallest table.
+_GELU = Curve(lambda u: _gelu(u / 3), -30, 1, 1, gated=True)
+_TANH_GELU = Curve(lambda u: _gelu_by_tanh(u / 3), -30, 1, 1, gated=True)
 
 _SINE_OF_TURNS = Curve(lambda x: _sine(2 * PI * x), 0, 64, 6)
 _COSINE_OF_TURNS = Curve(lambda x: _sine(PI / 2 - 2 * PI * x), 0, 64, 6)
 _ARCTANGENT = Curve(_arctangent, -8, 24, 4)
 
 
-def _on(curve: Curve, x: Secret) -> Secret:
-    return evaluate(curve, x, min(x.context.format.fraction + 2, precision(x)))
+def _on(curve: Curve, x: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
+    return evaluate(curve, x, min(x.context.format.fraction + 2, precision(x)), resolution)
 
 
 def _split_at(x: Secret, top: float) -> tuple[Secret, Secret, Secret]:
@@ -78,10 +87,11 @@ def _magnitude(x: Secret) -> tuple[Secret, Secret, Secret]:
     return positive, real(x, share, value.fraction, Bounds(0, value.bounds.magnitude)), sign
 
 
-def _mirrored(curve: Curve, x: Secret) -> Secret:
+def _mirrored(curve: Curve, x: Secret, stretch: int = 1) -> Secret:
     """For a function with f(x) = x + f(-x), only the negative half needs a curve."""
     positive, magnitude, _ = _magnitude(x)
-    return _plus_line(_on(curve, -magnitude), positive)
+    resolution = min(FULL_RESOLUTION, magnitude.fraction - (stretch - 1).bit_length())  # no wider than x
+    return _plus_line(_on(curve, magnitude * -stretch, resolution), positive)
 
 
 def sigmoid(x: Secret) -> Secret:
@@ -101,7 +111,7 @@ def mish(x: Secret) -> Secret:
 
 
 def gelu(x: Secret, tanh_form: bool = False) -> Secret:
-    return _mirrored(_TANH_GELU if tanh_form else _GELU, x)
+    return _mirrored(_TANH_GELU if tanh_form else _GELU, x, 3)
 
 
 def silu(x: Secret) -> Secret:
