@@ -74,8 +74,8 @@ class Draft:
             calibrated=options.calibrate is not None,
         )
 
-    def model(self, plan: Plan) -> Model:
-        ring = Ring(plan.ring)
-        encoded = {w.name: ring.encode(self.parameters[w.value].array, w.format.fraction) for w in plan.weights}
+    def model(self, plan: Plan, rounded: Mapping[int, Parameter] | None = None) -> Model:
+        ring, parameters = Ring(plan.ring), {**self.parameters, **(rounded or {})}
+        encoded = {w.name: ring.encode(parameters[w.value].array, w.format.fraction) for w in plan.weights}
         # The owner runs exactly what the parties will read.
         return Model(Plan.from_bytes(plan.to_bytes()), encoded, self.labels)

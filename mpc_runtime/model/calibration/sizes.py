@@ -97,9 +97,13 @@ class Policy:
         fraction = min(fraction, self.widest_table - 1 - whole)
         return parameter.as_addend(Format(fraction, max(1 + whole + fraction, self.narrowest)))
 
+    def product_fraction(self, result: Format) -> int:
+        """The most fraction bits of two factors that leave the result its reserve in the word."""
+        return self.bits - RESERVED_BITS - 1 - result.width + result.fraction
+
     def factor(self, parameter: Parameter, other: Format, result: Format) -> Weight:
-        """As many fraction bits as leave `result` its reserve in the word, and prove that the word cannot wrap."""
-        fraction = self.bits - RESERVED_BITS - 1 - result.width + result.fraction - other.fraction
+        """As many fraction bits as the product has left, and as prove that the word cannot wrap."""
+        fraction = self.product_fraction(result) - other.fraction
         provable = self.fraction_for_gain(parameter, min(self.bits - 3 - other.width, self.most_gain_bits))
         return self.with_fraction(parameter, self._choose(parameter, fraction, provable))
 

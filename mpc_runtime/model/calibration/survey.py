@@ -13,16 +13,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpc_runtime.engines.base import Bound
 from mpc_runtime.engines.clear import ClearEngine
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import InputError, RangeError
+from mpc_runtime.model.calibration.rounding import Moments
 from mpc_runtime.model.calibration.sizes import Policy, Size
 from mpc_runtime.model.draft import Draft
 from mpc_runtime.model.executor import run_node, weight_tensor
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.schedule import schedule
 from mpc_runtime.model.sharing import encode_inputs
+from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.words import Ring, Words
 from mpc_runtime.tensor.fixed import Context, Fixed, Origin
 from mpc_runtime.tensor.formats import Bounds, Format
@@ -36,8 +39,14 @@ _LARGEST = 2.0**62
 Owner = tuple[str, int]  # of a format: ("input", its value) or ("node", its position)
 
 
-def clear_engine(bits: int) -> ClearEngine:
-    return ClearEngine(PROTOCOLS["3pc"].tariff(Ring(bits)))
+class Simulator(ClearEngine):
+    def __init__(self, bits: int) -> None:
+        super().__init__(PROTOCOLS["3pc"].tariff(Ring(bits)))
+        self.latest: tuple[Bilinear, Words, Words] | None = None  # product with a weight
+
+    def weighted(self, bilinear: Bilinear, a: Words, b: Words, bound: Bound) -> Share:
+        self.latest = bilinear, a, b
+        return super().weighted(bilinear, a, b, bound)
 
 
 def numbers(x: Fixed) -> Words:
@@ -63,10 +72,12 @@ class Survey:
         self.owners: dict[int, Owner] = {}  # whose format each real value has
         self.integers = Size()
         self.paying: set[int] = set()  # the nodes that send something
-        self.finest: dict[int, int] = {}  # the fraction, for nodes that failed with more
+        self.finest: dict[Owner, int] = {}  # the fraction, for nodes that failed with more
+        self.moments: dict[int, Moments] = {}  # by a weight's value; the 64-bit ring has no need of them
+        self._narrow = options.ring == 32
         self._policy, self._options = Policy(Options()), Options(calibrate=self.samples)
         usual = self._options
-        self._context = Context(clear_engine(64), usual.format, usual.integer_format, usual.weight_fraction, 1, True)
+        self._context = Context(Simulator(64), usual.format, usual.integer_format, usual.weight_fraction, 1, True)
         self._start: dict[int, Any] = {constant.value: constant.array for constant in draft.constants}
         self._start |= {value: self._weight(value) for value in draft.parameters}
         self.outputs = [self._follow(index, sample) for index, sample in enumerate(self.samples)]
@@ -146,7 +157,7 @@ class Survey:
             if not reals or finer.fraction <= run.format.fraction:
                 break
             if not (again := self._try(index, values, finer, 0)):
-                self.finest[index] = run.format.fraction
+                self.finest["node", index] = run.format.fraction
                 break
             run = again
         return run
@@ -161,7 +172,7 @@ class Survey:
             if not x.integer and id(x.format) not in given:
                 run.inner = max(run.inner, Size().see(numbers(x)).peak * min(1, format.limit / x.format.limit))
 
-        context.engine = engine = clear_engine(64)
+        context.engine = engine = Simulator(64)
         context.format, context.witness, idle = format, witness, engine.traffic
         context.integer_format = Format(0, min(max(32, self._policy.integer(self.integers).width) + integer_bits, 61))
         try:
@@ -173,7 +184,23 @@ class Survey:
                     x.verify()
         except RangeError:
             return None
-        return None if engine.failed else run
+        if engine.failed:
+            return None
+        if self._narrow and engine.latest:
+            self._note_product(list(copies.items()), *engine.latest)
+        return run
+
+    def _note_product(self, inputs: list[tuple[int, Secret]], bilinear: Bilinear, left: Words, right: Words) -> None:
+        """If a node multiplied its first input by its second, a weight, just as they are."""
+        if len(inputs) < 2:
+            return
+        (_, x), (value, weight) = inputs[:2]
+        parameter = self.draft.parameters.get(value)
+        if parameter and x.operand and x.operand.words is left and weight.operand and weight.operand.words is right:
+            if value not in self.moments and Moments.suit(parameter, bilinear):
+                self.moments[value] = Moments(parameter, bilinear)
+            if value in self.moments:
+                self.moments[value].see(bilinear, _RING.signed(left), x.operand.fraction)
 
     def _keep(self, value: int, x: Secret, owner: Owner, table: bool) -> Secret:
         """Note a tensor's size, and give it the format that suits that."""
