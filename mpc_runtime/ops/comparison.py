@@ -37,7 +37,9 @@ def maximum(a: Secret, b: Value) -> Secret:
     difference = a - comparable(other)
     fraction, width = difference.format.fraction, difference.format.width
     if difference.owes_truncation:
-        excess = difference.but(format=Format(fraction - 1, width)).relu()  # twice the range in as many bits
+        # Twice the range, in as many bits. The 32-bit ring's last place is too coarse to be rounded at every level.
+        finer = 4 if a.context.engine.ring.bits == 32 else 0
+        excess = difference.but(format=Format(fraction - 1 + finer, width + finer)).relu()
     else:
         excess = difference.but(format=Format(fraction, width + 3)).relu()
     result = other + excess

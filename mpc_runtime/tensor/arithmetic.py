@@ -35,10 +35,10 @@ def _make_room(tensors: Sequence[Fixed], result: Callable[[], tuple[int, Bounds]
     """Settle tensors, the most swollen first, until the result's fraction and bounds fit."""
     waiting = sorted(tensors, key=lambda x: (x.owes_truncation or x.fills_word, x.bounds.width - x.fraction))
     while not _fits(tensors[0], *(outcome := result()), integer):
-        # Settling would prove nothing of a product that may already have wrapped.
-        if any(x.bounds.magnitude >> x.context.engine.ring.bits for x in tensors) and _likely_fits(
-            tensors[0], outcome[0], integer
-        ):
+        # In the 32-bit ring, settling a product before it is added up would cost much of its precision.
+        full = [x for x in tensors if x.fills_word]
+        if full and all(x.owes_truncation for x in full) and _likely_fits(tensors[0], outcome[0], integer):
+            tensors[0].context.engine.guard.unproved += all(_fits(x, x.fraction, x.bounds, False) for x in full)
             break
         if not waiting:
             raise settling.unprovable(tensors[0].context.format)

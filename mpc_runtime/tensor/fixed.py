@@ -15,7 +15,7 @@ from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ring.words import Shape, Words
 from mpc_runtime.tensor import settling
-from mpc_runtime.tensor.formats import BIT, Bounds, Format
+from mpc_runtime.tensor.formats import BIT, RESERVED_BITS, Bounds, Format
 
 
 @dataclass
@@ -172,6 +172,8 @@ class Fixed:
 
     def verify(self) -> Self:
         """Have the guard vouch that the word has not wrapped, in place and with no rounding."""
+        if self.format.width + self.fraction - self.format.fraction > self.context.engine.ring.bits - RESERVED_BITS:
+            return self.settle() if self.fills_word else self  # the word has no room for what is proved below
         if self.fills_word:
             plan = self.plan_cut(Format(self.format.fraction, self.format.width + 1), signed=False)
             self.context.engine.truncate(self.share, self.cut(plan))

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-RESERVED_BITS = 3  # the least that a product leaves free at the top of its word, so that the guard sees an overflow
+# What a product leaves free at the top of its word, so that the guard sees an overflow.
+RESERVED_BITS = 3
+LEAST_RESERVED_BITS = 2  # for a large tensor in the 32-bit ring, where many values overflow together
 
 
 class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

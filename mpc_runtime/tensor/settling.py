@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mpc_runtime.errors import RangeError
-from mpc_runtime.tensor.formats import RESERVED_BITS, Bounds, Format
+from mpc_runtime.tensor.formats import LEAST_RESERVED_BITS, Bounds, Format
 
 NARROW = "pass samples with --calibrate, or narrow --range or --fraction-bits"
 
@@ -30,7 +30,7 @@ def likely_fits(ring_bits: int, fraction: int, target: Format) -> bool:
     """What the 32-bit ring settles for where `fits` fails. A value that wraps the word is caught unless it happens to
     land in the format's range, which takes up little of the word.
     """
-    return ring_bits == 32 and target.width + fraction - target.fraction <= ring_bits - RESERVED_BITS
+    return ring_bits == 32 and target.width + fraction - target.fraction <= ring_bits - LEAST_RESERVED_BITS
 
 
 def _guard_can_tell(ring_bits: int, bounds: Bounds, step: int) -> bool:

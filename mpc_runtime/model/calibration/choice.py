@@ -27,15 +27,15 @@ class Chooser:
         """With so many more bits of range for some formats."""
         survey, options, policy = self._survey, self._options, self._policy
         formats = {owner: self._real(owner, size, widened[owner]) for owner, size in survey.sizes.items()}
-        reaches = self._reaches(formats)
-        self._share_bits(formats, reaches)
+        totals = [policy.product_fraction(each, survey.row_sizes[n]) for n, each in enumerate(self._reaches(formats))]
+        self._share_bits(formats, totals)
         inputs = {
             port.value: formats.get(("input", port.value)) or policy.integer(survey.values[port.value])
             for port in self._draft.inputs
         }
         nodes = {index: formats["node", index] for index in range(len(self._draft.nodes))}
         width = max(options.integer_format.width, policy.integer(survey.integers).width) + widened[INTEGERS]
-        weights = list(map(self._round, self._weights(formats, reaches)))
+        weights = list(map(self._round, self._weights(formats, totals)))
         plan = self._draft.plan(options, Format(0, min(width, options.ring - 3)), inputs, nodes, weights)
         return self._draft.model(plan, {value: parameter for value, (_, parameter) in self._rounded.items()})
 
@@ -55,21 +55,21 @@ class Chooser:
                 of_values[value] = max(of_values.get(value, reaches[-1]), reaches[-1], key=_by_limit)
         return reaches[::-1]
 
-    def _share_bits(self, formats: dict[Owner, Format], reaches: list[Format]) -> None:
+    def _share_bits(self, formats: dict[Owner, Format], totals: list[int]) -> None:
         """A product has only so many fraction bits. Its input gives up those that do more good in its weights."""
         survey = self._survey
-        for node, reach in zip(self._draft.nodes, reaches, strict=True):
+        for node, total in zip(self._draft.nodes, totals, strict=True):
             if len(node.inputs) > 1 and node.inputs[0] in survey.owners and node.inputs[1] in survey.moments:
-                owner, total = survey.owners[node.inputs[0]], self._policy.product_fraction(reach)
-                wanted = max(survey.moments[node.inputs[1]].input_fraction(total), self._options.fraction_bits or -total)
-                old = formats[owner]
+                owner = survey.owners[node.inputs[0]]
+                best, old = survey.moments[node.inputs[1]].input_fraction(total, owner[0] == "input"), formats[owner]
+                wanted = max(best, self._options.fraction_bits or best)
                 dropped = max(0, min(old.fraction - wanted, old.width - _NARROWEST_OPERAND))
                 formats[owner] = Format(old.fraction - dropped, old.width - dropped)
 
-    def _weights(self, formats: Mapping[Owner, Format], reaches: list[Format]) -> list[Weight]:
+    def _weights(self, formats: Mapping[Owner, Format], totals: list[int]) -> list[Weight]:
         policy, parameters, owners = self._policy, self._draft.parameters, self._survey.owners
         weights: dict[int, Weight] = {}
-        for index, (node, reach) in enumerate(zip(self._draft.nodes, reaches, strict=True)):
+        for index, (node, total) in enumerate(zip(self._draft.nodes, totals, strict=True)):
             own = formats["node", index]
             others = [formats[owners[value]] for value in node.inputs if value in owners] or [own]
             used = [parameters[value] for value in node.inputs if value in parameters]
@@ -80,7 +80,7 @@ class Chooser:
                     fraction = own.fraction + _BIAS_BITS if multiplies else max(f.fraction for f in (own, *others))
                     choices, best = [policy.addend(parameter, fraction)], max
                 else:
-                    choices, best = [policy.factor(parameter, other, reach) for other in others], min
+                    choices, best = [policy.factor(parameter, other, total) for other in others], min
                 choices += [weights[parameter.value]] if parameter.value in weights else []
                 weights[parameter.value] = best(choices, key=_by_fraction)
         return [

@@ -14,7 +14,7 @@ from mpc_runtime.ring.patches import pad, unfold
 from mpc_runtime.ring.words import Words
 
 _BLOCK = 160  # terms that share their errors; the time grows with this
-_POSITIONS = 512  # looked at in one sample
+_POSITIONS = 384  # looked at in one sample
 _DAMPING = 0.005  # of the mean square, and more where few positions were seen
 
 
@@ -49,9 +49,9 @@ class Moments:
             positions = _some(math.prod(bilinear.window.output(numbers.shape[2:])), -(-_POSITIONS // len(numbers)))
             numbers = unfold(numbers, bilinear.window, positions).swapaxes(1, 2)
         rows = numbers.reshape(-1, self._groups, self.parameter.terms)
-        rows = np.ldexp(rows[_some(len(rows), 2 * _POSITIONS)].astype(np.float64), -fraction)
+        rows = rows[_some(len(rows), 2 * _POSITIONS)].astype(np.float32)
         blocks = self._in_blocks(rows.swapaxes(0, 1))
-        self._sums += blocks @ blocks.swapaxes(2, 3)
+        self._sums += np.ldexp(blocks @ blocks.swapaxes(2, 3), -2 * fraction, dtype=np.float64)
         self._count += len(rows)
 
     def _factor(self) -> Words:
@@ -62,12 +62,13 @@ class Moments:
         damped = mean + damping[..., None, None] * np.eye(self._block)
         return np.linalg.cholesky(damped[..., ::-1, ::-1])[..., ::-1, ::-1]
 
-    def input_fraction(self, total: int) -> int:
+    def input_fraction(self, total: int, by_client: bool) -> int:
         """Of `total` fraction bits for the input and the weights, the input's part that makes the least noise."""
         weights = self.parameter.array
         outputs = weights.size // self.parameter.terms
-        from_input = np.square(weights, dtype=np.float64).sum() / outputs / 4  # a cut rounds at random
-        from_weights = np.square(np.einsum("gbii->gbi", self._factor())).sum() / self._groups / 12
+        # A client rounds to nearest, and a cut at random. A weight's error is the same everywhere, so it counts double.
+        from_input = np.square(weights, dtype=np.float64).sum() / outputs / (12 if by_client else 4)
+        from_weights = np.square(np.einsum("gbii->gbi", self._factor())).sum() / self._groups / 6
         return round(total / 2 + math.log2(from_input / from_weights) / 4)
 
     def rounded(self, fraction: int) -> Parameter:

@@ -9,12 +9,13 @@ from mpc_runtime.model.options import Options
 from mpc_runtime.model.plan import Weight
 from mpc_runtime.model.weights import Parameter
 from mpc_runtime.ring.words import Words
-from mpc_runtime.tensor.formats import RESERVED_BITS, Format
+from mpc_runtime.tensor.formats import LEAST_RESERVED_BITS, RESERVED_BITS, Format
 
 UNEVEN_BITS = 6  # between a table's largest and smallest column
 _SMALL_COLUMN_BITS = 8  # a column may be small by chance, so it is followed only so far
 _MOST_COLUMNS = 1 << 16
 _MANY, _FEW = 4096, 64  # values seen
+_LARGE = 1 << 16  # values a row
 _LEAST_EXPONENT, _MOST_EXPONENT = -48, 64
 
 
@@ -97,13 +98,17 @@ class Policy:
         fraction = min(fraction, self.widest_table - 1 - whole)
         return parameter.as_addend(Format(fraction, max(1 + whole + fraction, self.narrowest)))
 
-    def product_fraction(self, result: Format) -> int:
-        """The most fraction bits of two factors that leave the result its reserve in the word."""
-        return self.bits - RESERVED_BITS - 1 - result.width + result.fraction
+    def reserve(self, values: int) -> int:
+        """For a result of so many values a row."""
+        return RESERVED_BITS
 
-    def factor(self, parameter: Parameter, other: Format, result: Format) -> Weight:
+    def product_fraction(self, result: Format, values: int) -> int:
+        """The most fraction bits of two factors that leave the result its reserve in the word."""
+        return self.bits - self.reserve(values) - 1 - result.width + result.fraction
+
+    def factor(self, parameter: Parameter, other: Format, total: int) -> Weight:
         """As many fraction bits as the product has left, and as prove that the word cannot wrap."""
-        fraction = self.product_fraction(result) - other.fraction
+        fraction = total - other.fraction
         provable = self.fraction_for_gain(parameter, min(self.bits - 3 - other.width, self.most_gain_bits))
         return self.with_fraction(parameter, self._choose(parameter, fraction, provable))
 
@@ -131,6 +136,9 @@ class NarrowPolicy(Policy):
 
     def _fraction(self, size: Size) -> int:
         return self.widest - 1 - self._whole_bits(size)
+
+    def reserve(self, values: int) -> int:
+        return LEAST_RESERVED_BITS if values >= _LARGE else RESERVED_BITS
 
     def _choose(self, parameter: Parameter, roomy: int, provable: int) -> int:
         """A proof is worth one bit, and no more."""

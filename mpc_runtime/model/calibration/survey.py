@@ -72,6 +72,7 @@ class Survey:
         self.owners: dict[int, Owner] = {}  # whose format each real value has
         self.integers = Size()
         self.paying: set[int] = set()  # the nodes that send something
+        self.row_sizes: dict[int, int] = {}  # the fewest values that each node gave for one row
         self.finest: dict[Owner, int] = {}  # the fraction, for nodes that failed with more
         self.moments: dict[int, Moments] = {}  # by a weight's value; the 64-bit ring has no need of them
         self._narrow = options.ring == 32
@@ -133,6 +134,8 @@ class Survey:
         self.sizes[owner].include(Size(run.inner))
         if owner not in map(self.owners.get, results):  # it compares or moves its inputs, in their format
             self.sizes[owner].include(incoming)
+        rows = [math.prod(x.shape[1:]) for x in results.values() if isinstance(x, Secret)] or [0]
+        self.row_sizes[index] = min(*rows, self.row_sizes.get(index, rows[0]))
         if not run.free:
             self.paying.add(index)
         return results
