@@ -14,6 +14,8 @@ from mpc_runtime.errors import RangeError
 if TYPE_CHECKING:
     from mpc_runtime.model.plan import Port
 
+_UNPROVED = "is likely, but not certain, to be caught at these nodes; the 64-bit ring always catches it"
+
 
 @command(example="mpc-runtime check model.onnx\nmpc-runtime check model.onnx --input samples.npy --fraction-bits 12")
 @click.argument("model", type=options.FILE)
@@ -59,6 +61,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
     operators = dict(sorted(report.operators.items()))
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in report.shapes.items())
     facts = {"protocol": protocol, "ring": plan.ring, "inputs": plan.inputs, "outputs": plan.outputs}
+    facts["unproved"] = report.unproved
     terminal.report(
         facts | {"operators": operators, "shapes": report.shapes, "cost": report.cost, "accuracy": accuracy},
         f"{model} can run under {protocol}, in the {plan.ring}-bit ring.\n",
@@ -73,6 +76,8 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
                 ("  Memory", f"{terminal.size(report.cost.memory_bytes)} of working memory in a party"),
                 *(("Accuracy", f"{name}: {agreement_text(found)}") for name, found in accuracy.items()),
                 *([] if accuracy else [("Accuracy", "pass --input with samples to compare with the float model")]),
+                *([("Overflow", _UNPROVED)] if report.unproved else []),
+                *(("", label) for label in report.unproved),
             ]
         ),
     )

@@ -26,12 +26,15 @@ class Chooser:
     def model(self, widened: Mapping[Owner, int]) -> Model:
         """With so many more bits of range for some formats."""
         survey, options, policy = self._survey, self._options, self._policy
-        formats = {owner: self._real(owner, size, widened[owner]) for owner, size in survey.sizes.items()}
-        totals = [policy.product_fraction(each, survey.row_sizes[n]) for n, each in enumerate(self._reaches(formats))]
+        # A branch that no sample took keeps the usual format.
+        formats: dict[Owner, Format] = {("node", index): options.format for index in range(len(self._draft.nodes))}
+        formats |= {owner: self._real(owner, size, widened[owner]) for owner, size in survey.sizes.items()}
+        totals = [policy.product_fraction(each, survey.row_sizes.get(n, 0)) for n, each in enumerate(self._reaches(formats))]
         self._share_bits(formats, totals)
         inputs = {
             port.value: formats.get(("input", port.value)) or policy.integer(survey.values[port.value])
             for port in self._draft.inputs
+            if not port.public
         }
         nodes = {index: formats["node", index] for index in range(len(self._draft.nodes))}
         width = max(options.integer_format.width, policy.integer(survey.integers).width) + widened[INTEGERS]
