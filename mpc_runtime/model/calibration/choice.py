@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from operator import attrgetter
 
-from mpc_runtime.model.calibration.sizes import Size, policy_for
+from mpc_runtime.model.calibration.sizes import Policy, Size
 from mpc_runtime.model.calibration.survey import Owner, Survey
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.plan import Weight
@@ -19,8 +19,8 @@ _by_limit, _by_fraction = attrgetter("limit"), attrgetter("format.fraction")
 
 
 class Chooser:
-    def __init__(self, survey: Survey, options: Options) -> None:
-        self._survey, self._options, self._policy, self._draft = survey, options, policy_for(options), survey.draft
+    def __init__(self, survey: Survey, options: Options, policy: Policy) -> None:
+        self._survey, self._options, self._policy, self._draft = survey, options, policy, survey.draft
         self._rounded: dict[int, tuple[Weight, Parameter]] = {}
 
     def model(self, widened: Mapping[Owner, int]) -> Model:
@@ -29,7 +29,9 @@ class Chooser:
         # A branch that no sample took keeps the usual format.
         formats: dict[Owner, Format] = {("node", index): options.format for index in range(len(self._draft.nodes))}
         formats |= {owner: self._real(owner, size, widened[owner]) for owner, size in survey.sizes.items()}
-        totals = [policy.product_fraction(each, survey.row_sizes.get(n, 0)) for n, each in enumerate(self._reaches(formats))]
+        totals = [
+            policy.product_fraction(each, survey.row_sizes.get(n, 0)) for n, each in enumerate(self._reaches(formats))
+        ]
         self._share_bits(formats, totals)
         inputs = {
             port.value: formats.get(("input", port.value)) or policy.integer(survey.values[port.value])

@@ -137,6 +137,11 @@ class NarrowPolicy(Policy):
     def _fraction(self, size: Size) -> int:
         return self.widest - 1 - self._whole_bits(size)
 
+    def factor(self, parameter: Parameter, other: Format, total: int) -> Weight:
+        """A wider input gives up its last places as it is multiplied."""
+        excess = max(0, other.width - NarrowPolicy.widest)
+        return super().factor(parameter, Format(other.fraction - excess, other.width - excess), total)
+
     def reserve(self, values: int) -> int:
         return LEAST_RESERVED_BITS if values >= _LARGE else RESERVED_BITS
 
@@ -147,5 +152,7 @@ class NarrowPolicy(Policy):
         return min(roomy, self.bits - 5 - exponent_above(parameter.largest))
 
 
-def policy_for(options: Options) -> Policy:
-    return Policy(options) if options.ring == 64 else NarrowPolicy(options)
+class FinePolicy(NarrowPolicy):
+    """For a model that half a word cannot serve. It sends more, and only what is not multiplied gains by it."""
+
+    narrowest = widest = 24

@@ -1,5 +1,6 @@
 """From a survey to a model that is known to work on its samples."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping
 
@@ -8,48 +9,59 @@ from numpy.typing import ArrayLike
 
 from mpc_runtime.errors import RangeError
 from mpc_runtime.model.calibration.choice import INTEGERS, Chooser
-from mpc_runtime.model.calibration.survey import Owner, Survey, Simulator
+from mpc_runtime.model.calibration.sizes import FinePolicy, NarrowPolicy, Policy
+from mpc_runtime.model.calibration.survey import Owner, Simulator, Survey
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.options import Options
-from mpc_runtime.model.plan import Plan, Weight
-from mpc_runtime.model.sharing import Model, combine_outputs, encode_inputs
+from mpc_runtime.model.sharing import WIDEN, Model, combine_outputs, encode_inputs
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.fixed import Fixed
-from mpc_runtime.tensor.formats import Format
 from mpc_runtime.tensor.settling import NARROW
 
-_MOST_WIDENING_BITS = 12
-_TOLERATED_ERROR = 0.1  # root mean square, relative to an output's
+_MOST_WIDENING_BITS = 24
+# Root mean squares, relative to an output's
+_GOOD_ERROR, _TOLERATED_ERROR = 0.01, 0.05
+_ADVICE = {32: "use the 64-bit ring", 64: "scale the model's inputs and weights closer to 1"}
+
+Outputs = list[dict[str, Words]]
 
 
-class _Overflow(Exception):
-    def __init__(self, owner: Owner) -> None:
-        self.owner = owner
+class _Misfit(Exception):
+    """A sample does not run in the formats that were chosen."""
+
+    def __init__(self, owner: Owner, reason: str) -> None:
+        self.owner, self.reason = owner, reason
 
 
 def fit(survey: Survey, options: Options) -> Model:
+    if options.ring == 64:
+        return _working_model(survey, options, Policy(options))[0]
+    model, outputs = _working_model(survey, options, NarrowPolicy(options))
+    error, name = _worst_error(survey, outputs)
+    if error > _GOOD_ERROR:
+        with contextlib.suppress(RangeError):
+            finer, outputs = _working_model(survey, options, FinePolicy(options))
+            if (found := _worst_error(survey, outputs))[0] < error / 2:
+                model, (error, name) = finer, found
+    if error > _TOLERATED_ERROR:
+        raise RangeError(f"in 32 bits, output {name!r} is off by {error:.0%} on the samples; {_ADVICE[32]}")
+    return model
+
+
+def _working_model(survey: Survey, options: Options, policy: Policy) -> tuple[Model, Outputs]:
     """The real ring may truncate where the survey had no need to. A format that then overflows is widened."""
     widened: Counter[Owner] = Counter()
-    chooser = Chooser(survey, options)
+    chooser, advice = Chooser(survey, options, policy), _ADVICE[options.ring]
     while True:
         model = chooser.model(widened)
         try:
-            outputs = [_simulate(model, sample) for sample in survey.samples]
+            return model, [_simulate(model, sample) for sample in survey.samples]
         except RangeError as error:
-            raise RangeError(f"even with calibration, {str(error).replace(NARROW, _advice(options))}") from None
-        except _Overflow as overflow:
-            (kind, index), bits = overflow.owner, widened[overflow.owner]
-            widened[kind, index] += max(1, bits // 2)
-            if bits >= _MOST_WIDENING_BITS:
-                place = model.labels[index] if kind == "node" else f"one of the model's {kind.rstrip('s')}s"
-                raise RangeError(f"{place} overflows on the samples in every format; {_advice(options)}") from None
-        else:
-            _compare(survey, options, outputs)
-            return model
-
-
-def _advice(options: Options) -> str:
-    return "use the 64-bit ring" if options.ring == 32 else "scale the model's inputs and weights closer to 1"
+            raise RangeError(f"even with calibration, {str(error).replace(WIDEN, advice)}") from None
+        except _Misfit as misfit:
+            if widened[misfit.owner] >= _MOST_WIDENING_BITS:
+                raise RangeError(f"even with calibration, {misfit.reason}; {advice}") from None
+            widened[misfit.owner] += max(1, widened[misfit.owner] // 2)
 
 
 def _simulate(model: Model, sample: Mapping[str, ArrayLike]) -> dict[str, Words]:
@@ -58,9 +70,13 @@ def _simulate(model: Model, sample: Mapping[str, ArrayLike]) -> dict[str, Words]
     owners |= {id(node.format): ("node", index) for index, node in enumerate(plan.nodes)}
     position, suspect = 0, None
 
+    def misfit(owner: Owner | None, reason: str) -> _Misfit:
+        label = model.labels[position] if position < len(plan.nodes) else "the output"
+        return _Misfit(owner or ("node", min(position, len(plan.nodes) - 1)), f"{label} {reason}")
+
     def check() -> None:
         if engine.failed:
-            raise _Overflow(suspect if engine.overflowed and suspect else ("node", min(position, len(plan.nodes) - 1)))
+            raise misfit(suspect if engine.overflowed else None, "overflows on the samples")
 
     def witness(x: Fixed) -> None:
         nonlocal suspect
@@ -73,20 +89,20 @@ def _simulate(model: Model, sample: Mapping[str, ArrayLike]) -> dict[str, Words]
         position = index + 1
 
     request, encoded = encode_inputs(plan, sample)
-    answer = execute(plan, engine, request, model.weights, encoded, observe, witness)
+    try:
+        answer = execute(plan, engine, request, model.weights, encoded, observe, witness)
+    except RangeError as error:
+        raise misfit(None, "could wrap the word" if NARROW in str(error) else f"fails ({error})") from None
     check()
     return combine_outputs(plan, [answer, {name: np.zeros_like(words) for name, words in answer.items()}])
 
 
-def _compare(survey: Survey, options: Options, outputs: list[dict[str, Words]]) -> None:
-    """Refuse formats that hold the samples but lose their answers."""
+def _worst_error(survey: Survey, outputs: Outputs) -> tuple[float, str]:
+    """Among the real outputs, against the survey's answers; and that output's name."""
+    errors = [(0.0, "")]
     for position, port in enumerate(survey.draft.outputs):
-        if port.integer or any(precise[position] is None for precise in survey.outputs):
-            continue
-        precise = np.concatenate([np.ravel(np.asarray(each[position])) for each in survey.outputs])
-        error = np.linalg.norm(np.concatenate([np.ravel(each[port.name]) for each in outputs]) - precise)
-        if options.ring == 32 and error > _TOLERATED_ERROR * np.linalg.norm(precise) > 0:
-            raise RangeError(
-                f"in {options.ring} bits, output {port.name!r} is off by {error / np.linalg.norm(precise):.0%} on the "
-                f"samples; {_advice(options)}"
-            )
+        if not port.integer and all(precise[position] is not None for precise in survey.outputs):
+            precise = np.concatenate([np.ravel(np.asarray(each[position])) for each in survey.outputs])
+            error = np.linalg.norm(np.concatenate([np.ravel(each[port.name]) for each in outputs]) - precise)
+            errors.append((float(error / (np.linalg.norm(precise) or 1)), port.name))
+    return max(errors)
