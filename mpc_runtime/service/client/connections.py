@@ -1,12 +1,13 @@
 """A member's warm streams to the evaluators, and its choice among lanes."""
 
+import os
 import random
 import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from typing import NamedTuple, TypeVar
 
@@ -43,18 +44,24 @@ class Connections:
         self._in_flight: Counter[int] = Counter()
         self._shunned: dict[int, float] = {}
         self._closed = False
+        self._pid = os.getpid()
 
     @property
     def lanes(self) -> range:
         return range(len(self.membership.cluster.lanes))
 
-    @contextmanager
-    def session(self, lane: int, party: int) -> Iterator[Stream]:
+    def session(self, lane: int, party: int) -> AbstractContextManager[Stream]:
         """A stream that is kept for reuse if the block succeeds. Otherwise it is closed, which cancels its call."""
         if self._closed:
             raise InputError("this connection is closed; connect again, or stay inside the `with` block")
+        if os.getpid() != self._pid:
+            raise InputError("a connection does not survive a fork; start the process with spawn, and connect there")
         if self._ready:
             self._ready()
+        return self._session(lane, party)
+
+    @contextmanager
+    def _session(self, lane: int, party: int) -> Iterator[Stream]:
         view = self.membership.view
         stream = self._reuse(lane, party, view) or self._dial(lane, party, view)
         with self._lock:
@@ -110,11 +117,15 @@ class Connections:
                 each.stream.close()
 
     def _add_heartbeat(self, lane: int, party: int) -> Heartbeat:
+        def ping() -> None:
+            with self._session(lane, party) as stream:
+                wire.ask(stream, Call(ping=Empty()))
+
         def streams() -> list[Stream]:
             with self._lock:
                 return [*self._busy[lane, party].copy(), *(each.stream for each in self._idle[lane, party])]
 
-        self._heartbeats[lane, party] = Heartbeat(lambda: self.ask(lane, party, Call(ping=Empty())), streams)
+        self._heartbeats[lane, party] = Heartbeat(ping, streams)
         return self._heartbeats[lane, party]
 
     def _reuse(self, lane: int, party: int, view: View) -> Stream | None:
