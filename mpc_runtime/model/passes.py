@@ -50,9 +50,9 @@ def drop_identities(graph: Graph) -> None:
     drop_unused(graph)
 
 
-def _private_producers(graph: Graph) -> dict[str, Step]:
-    """The step behind each value that has just one reader, beside those that read only its shape."""
-    readers = graph.readers() - Counter(step.inputs[0] for step in graph.steps if step.operator == "Shape")
+def _private_producers(graph: Graph, ignored: str = "") -> dict[str, Step]:
+    """The step behind each value that has just one reader, beside those with the `ignored` operator."""
+    readers = graph.readers() - Counter(step.inputs[0] for step in graph.steps if step.operator == ignored)
     return {step.outputs[0]: step for step in graph.steps if readers[step.outputs[0]] == 1}
 
 
@@ -65,7 +65,7 @@ def _real_constant(graph: Graph, step: Step) -> int | None:
 
 def fold_scales(graph: Graph) -> None:
     """Multiply constant scales, batch normalisation among them, into the weights of the product before them."""
-    producers = _private_producers(graph)
+    producers, for_scalars = _private_producers(graph), _private_producers(graph, "Shape")  # which change no shape
     for step in graph.steps:
         if step.operator == "ScaleChannels" and all(name in graph.constants for name in step.inputs[1:]):
             source, scale, shift = step.inputs[0], *(graph.constants[name] for name in step.inputs[1:])
@@ -77,7 +77,7 @@ def fold_scales(graph: Graph) -> None:
                 _merge_bias(graph, producers, step)
         elif step.operator == "Mul" and (side := _real_constant(graph, step)) is not None:
             source, scale = step.inputs[1 - side], graph.constants[step.inputs[side]]
-            if _absorb(graph, producers, source, scale):
+            if _absorb(graph, producers if scale.ndim else for_scalars, source, scale):
                 step.operator, step.inputs = "Identity", [source]
 
 

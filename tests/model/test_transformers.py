@@ -256,3 +256,10 @@ def test_the_plan_is_fused_and_says_nothing_of_the_weights():
     used = check_model(first, PROTOCOLS["3pc"], TOKENS).operators
     assert (used["Standardize"], used["MaskedSoftmax"], used["Gelu"], used["Embedding"]) == (3, 1, 1, 1)
     assert not {"Div", "Erf", "Sqrt", "Softmax"} & set(used)
+
+
+def test_no_rewrite_changes_a_shape_that_is_read():
+    inputs = {"x": normal(1, 1, 4, 4)}
+    body = "r = Relu(x) s = Shape(r) p = MaxPool<kernel_shape=[2,2]>(r) a = Add(x, one) t = Shape(a) y = Mul(a, wide)"
+    model = make_model(body, inputs, SCALARS | {"wide": normal(3, 1, 1, 1)}, outputs="s, p, t, y")
+    assert_like_onnx_runtime(model, inputs)
