@@ -3,7 +3,7 @@
     pip install 'mpc-runtime[examples]'
     python examples/private_image_classification.py [PHOTO] [--model google/vit-base-patch16-224]
 
-The model is fetched from Hugging Face; by default it is ResNet-50 (100 MB). Without a photo it takes the flower that
+The model is fetched from Hugging Face; by default it is ResNet-50 (100 MB). Without a photo it takes the palace that
 scikit-learn bundles (by danielbuechele on Flickr, CC BY 2.0).
 """
 
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--model", default="microsoft/resnet-50")
     arguments = parser.parse_args()
     try:
-        photo = Image.open(arguments.photo) if arguments.photo else Image.fromarray(load_sample_image("flower.jpg"))
+        photo = Image.open(arguments.photo) if arguments.photo else Image.fromarray(load_sample_image("china.jpg"))
         photo = ImageOps.exif_transpose(photo).convert("RGB")
     except OSError as error:
         parser.error(f"cannot read the photo: {error}")

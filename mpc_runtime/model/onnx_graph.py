@@ -137,6 +137,12 @@ class _Importer:
         if function := self._functions.local(node):
             return self._call(function, node, step, scope)
         given = {name: scope.names[name] for name in node.input if scope.names[name]}
+        if step.operator == "CastLike" and len(step.inputs) == 2 and step.inputs[0] in self._constants:
+            # Only the type of its second input matters, so it folds like any other step on constants.
+            cast = onnx.helper.make_node(
+                "Cast", node.input[:1], node.output, to=self.graph.element_type(step.inputs[1])
+            )
+            return self._fold(cast, {node.input[0]: step.inputs[0]}, step, scope)
         if all(name in self._constants for name in given.values()) and onnx_constants.can_fold(node, scope.opsets):
             return self._fold(node, given, step, scope)
         if not all(self.graph.types.get(name) for name in step.outputs if name):

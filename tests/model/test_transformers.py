@@ -263,3 +263,10 @@ def test_no_rewrite_changes_a_shape_that_is_read():
     body = "r = Relu(x) s = Shape(r) p = MaxPool<kernel_shape=[2,2]>(r) a = Add(x, one) t = Shape(a) y = Mul(a, wide)"
     model = make_model(body, inputs, SCALARS | {"wide": normal(3, 1, 1, 1)}, outputs="s, p, t, y")
     assert_like_onnx_runtime(model, inputs)
+
+
+def test_a_constant_cast_like_a_secret_is_folded():
+    inputs = {"x": normal(2, 3)}
+    model = make_model("c = CastLike(wide, x) r = Sqrt(c) y = Mul(x, r)", inputs, {"wide": np.float64(0.125)})
+    assert operators(model) == ["Mul"]
+    assert_like_onnx_runtime(model, inputs)

@@ -76,7 +76,8 @@ _register_rounding("Round", rounding.round_even, np.rint)
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype: np.dtype[Any] = np.dtype(ELEMENT_TYPES[to])
     if not isinstance(x, Secret):
-        return x.astype(dtype)
+        with np.errstate(invalid="ignore"):  # T5 casts the logarithm of zero, and then selects another value
+            return x.astype(dtype)
     if dtype.kind == "b":
         return logic.non_zero(x)
     return as_real(x) if dtype.kind == "f" else rounding.wrap(x if x.integer else rounding.trunc(x), dtype)
