@@ -20,12 +20,11 @@ _JUMPS = _names(
     "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod OneHot Quantize Round Shrink Sign "
     "ThresholdedRelu TopK"
 )
-# These give fraction bits that a later step would round at random.
-_PRODUCTS = _names("Conv Div Einsum MatMul Mean Mul Pow ReduceMean ReduceProd ReduceSumSquare ScaleChannels Sqrt")
-# These keep exact values exact. Behind any other, and behind a convolution, a value is only approximate anyway.
-_EXACT = (_PRODUCTS - {"Conv"}) | _names(
-    "Abs Add Cast Clip Concat CumSum Expand Flatten Gather GatherElements GatherND Identity Max MaxPool Min Neg Pad "
-    "ReduceMax ReduceMin ReduceSum Relu Reshape Slice SplitInto Squeeze Sub Sum Tile Transpose Trilu Unsqueeze Where"
+# What lies behind these is only approximate by the time that it has passed them.
+_APPROXIMATE = _names(
+    "Attention Conv ConvTranspose Cos Erf Exp Gelu GroupNormalization InstanceNormalization InverseRoot "
+    "LayerNormalization Log LogSoftmax MaskedSoftmax Mish RMSNormalization Recurrent Sigmoid Silu Sin Softmax Softplus "
+    "Standardize Tanh"
 )
 
 
@@ -58,13 +57,14 @@ def _jumps(step: Step) -> bool:
 
 def round_before_jumps(graph: Graph) -> None:
     """A cut rounds at random, so that 3 may become 2.99998 and floor to 2. On the way to a jump, round to nearest."""
-    exact = {name for step in graph.steps if step.operator in _EXACT for name in step.outputs}
+    exact = {name for step in graph.steps if step.operator not in _APPROXIMATE for name in step.outputs}
     edges = {name: given for name, given in sources(graph).items() if name in exact}
     delicate = reachable((name for step in graph.steps if _jumps(step) for name in step.inputs), edges)
     delicate &= private_values(graph)
     steps, graph.steps = graph.steps, []
     for step in steps:
-        if step.operator in _PRODUCTS and step.outputs[0] in delicate and "float" in _dtype(graph, step.outputs[0]):
+        name, *others = step.outputs
+        if name in delicate and not others and "float" in _dtype(graph, name):
             _sharpen(graph, step)
             _followed_by(graph, step, "RoundToFormat")
         else:
