@@ -1,5 +1,6 @@
 """`check`: whether a model can run, at what cost and how accurately, before anything is deployed."""
 
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,9 +13,11 @@ from mpc_runtime.cli.options import Given
 from mpc_runtime.errors import RangeError
 
 if TYPE_CHECKING:
+    from mpc_runtime.model.disclosure import Disclosure
     from mpc_runtime.model.plan import Port
 
 _UNPROVED = "is likely, but not certain, to be caught at these nodes; the 64-bit ring always catches it"
+_SHOWN = 6
 
 
 @command(example="mpc-runtime check model.onnx\nmpc-runtime check model.onnx --input samples.npy --fraction-bits 12")
@@ -33,6 +36,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
     from mpc_runtime.data.dataset import Dataset
     from mpc_runtime.data.jobs import default_batch_size
     from mpc_runtime.engines.protocols import protocol_named
+    from mpc_runtime.model.disclosure import disclosure
     from mpc_runtime.model.loading import float_outputs
     from mpc_runtime.model.report import check_model
     from mpc_runtime.model.sharing import WIDEN
@@ -62,6 +66,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in report.shapes.items())
     facts = {"protocol": protocol, "ring": plan.ring, "inputs": plan.inputs, "outputs": plan.outputs}
     facts["unproved"] = report.unproved
+    facts["reveals"] = revealed = disclosure(plan)
     terminal.report(
         facts | {"operators": operators, "shapes": report.shapes, "cost": report.cost, "accuracy": accuracy},
         f"{model} can run under {protocol}, in the {plan.ring}-bit ring.\n",
@@ -70,6 +75,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
                 ("Inputs", ports_text(plan.inputs)),
                 ("Outputs", ports_text(plan.outputs)),
                 ("Operators", ", ".join(f"{name} x{count}" for name, count in operators.items())),
+                *disclosure_rows(revealed),
                 ("Cost of", shapes),
                 ("  Traffic", f"{terminal.size(report.cost.bytes_sent)}, sent by all parties"),
                 ("  Rounds", f"{report.cost.rounds:,}"),
@@ -83,8 +89,34 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
     )
 
 
+def disclosure_rows(revealed: "Disclosure") -> list[tuple[str, str]]:
+    """The largest constants come first, since those are the ones that an owner may not expect to be public."""
+    constants = [
+        f"[{' '.join(each.values[:_SHOWN])}{' ...' * (math.prod(each.shape) > _SHOWN)}] "
+        f"for {'/'.join(each.used_by) or 'an output'}"
+        for each in sorted(revealed.constants, key=lambda each: -math.prod(each.shape))
+    ]
+    constants = list(dict.fromkeys(constants))
+    more = f"; and {len(constants) - _SHOWN} more (--json lists all)" * (len(constants) > _SHOWN)
+    attributes = sorted({name for named in revealed.attributes.values() for name in named})
+    sizes = (
+        "each tensor's magnitude, from calibration" if revealed.magnitudes else "number formats that fit any weights"
+    )
+    return [
+        (
+            "Secret",
+            f"{revealed.secret_numbers:,} numbers, in {terminal.counted(len(revealed.weight_shapes), 'tensor')}",
+        ),
+        ("Public", f"the above, how the operators connect, every shape, and {sizes}"),
+        ("  Options", ", ".join(attributes) or "none"),
+        ("  Values", "; ".join(constants[:_SHOWN]) + more or "none"),
+    ]
+
+
 def ports_text(ports: Sequence["Port"]) -> str:
-    return "; ".join(f"{port.name}: {port.dtype} [{', '.join(map(str, port.shape))}]" for port in ports)
+    return "; ".join(
+        f"{port.name}: {port.dtype} [{', '.join(map(str, port.shape))}]{' (public)' * port.public}" for port in ports
+    )
 
 
 def agreement(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:

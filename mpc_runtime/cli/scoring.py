@@ -1,6 +1,7 @@
 """What `run`, `infer` and `reconstruct` share: running a job over users' files, and delivering its results."""
 
 import time
+import warnings
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,9 @@ from mpc_runtime.data.jobs import Job
 from mpc_runtime.data.journal import Journal, journal_path
 from mpc_runtime.data.readers import InputFiles
 from mpc_runtime.data.writers import Presentation
+from mpc_runtime.errors import PublicInputWarning
 from mpc_runtime.model.plan import Plan
+from mpc_runtime.model.sharing import public_input_notice
 
 if TYPE_CHECKING:
     from mpc_runtime import RemoteModel
@@ -37,6 +40,9 @@ class Scoring:
         self.presentation = Presentation(**results, labels=files.description.labels)
         self.presentation.check([port.name for port in plan.outputs], files.paths(plan.inputs))
         self.presentation.rehearse(plan)
+        if notice := public_input_notice(plan):
+            terminal.remark(f"Note: {notice}.")
+            warnings.simplefilter("ignore", PublicInputWarning)
         self._progress = progress
         with terminal.stage(progress, "reading"):
             self._dataset = files.read(plan.inputs)

@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from mpc_runtime.model.exactness import match_integer_types, round_before_jumps
 from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.quantized import scale_before_summing
 from mpc_runtime.model.rewrites import attention, masks, spelled
+from mpc_runtime.model.rewrites.exactness import match_integer_types, recognise_lengths, round_before_jumps
+from mpc_runtime.model.rewrites.quantized import scale_before_summing
 from mpc_runtime.ring.words import Words
 
 
@@ -19,6 +19,7 @@ def optimise(graph: Graph) -> None:
         spelled.drop_real_casts,
         spelled.recognise_norms,
         spelled.recognise_activations,
+        recognise_lengths,
         masks.split_masks,
         attention.drop_nan_checks,
         attention.multiply_by_constants,

@@ -1,7 +1,7 @@
 """What `check` tells a model's owner: the exact cost, and what fixed point makes of given inputs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.runner import Cost, estimate
 from mpc_runtime.model.sharing import Model, combine_outputs, encode_inputs
 from mpc_runtime.ring.words import Ring, Shape, Words
-from mpc_runtime.tensor.secret import Value
+from mpc_runtime.tensor.secret import Secret, Value
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Report:
     shapes: dict[str, Shape]
     operators: dict[str, int]
     outputs: dict[str, Words] | None = None
-    overflow: str | None = None  # the first node at which a value was found out of range
+    overflow: str | None = None  # the first node that overflows, and how
     unproved: tuple[str, ...] = ()  # the nodes whose overflow the guard is likely, but not certain, to catch
 
 
@@ -48,6 +48,42 @@ def _unproved(model: Model, protocol: Protocol, request: Request) -> tuple[str, 
     return tuple(dict.fromkeys(labels))
 
 
+class _Watch:
+    """A result may be checked many nodes after it left its range. So the blame is traced back from the check."""
+
+    def __init__(self, model: Model, engine: ClearEngine) -> None:
+        self._model, self._engine = model, engine
+        self._outside: dict[int | None, tuple[int, str]] = {}  # for such a value: the first node to blame, and why
+        self._found: str | None = None
+
+    def _blamed(self, values: Iterable[int | None]) -> tuple[int, str] | None:
+        return min((self._outside[value] for value in values if value in self._outside), default=None)
+
+    def observe(self, index: int, values: Mapping[int, Value]) -> None:
+        if self._found:
+            return
+        node, label = self._model.plan.nodes[index], self._model.labels[index]
+        earlier = self._blamed(node.inputs)
+        if self._engine.failed:
+            cause = (
+                "overflows on the way to its result"
+                if self._engine.overflowed
+                else "is given a value outside its domain"
+            )
+            self._found = earlier[1] if earlier else f"{label}, which {cause}"
+        for value in node.outputs:
+            self._outside.pop(value, None)
+            if value is not None and isinstance(x := values[value], Secret):
+                peak = float(np.abs(self._engine.ring.decode(x.share.words, x.fraction)).max(initial=0))
+                if peak >= x.format.limit:
+                    why = f"{label}, which gives {peak:g} where the range is ±{x.format.limit:g}"
+                    self._outside[value] = earlier or (index, why)
+
+    def culprit(self) -> str:
+        blamed = self._blamed(port.value for port in self._model.plan.outputs)
+        return self._found or (blamed[1] if blamed else "the model's output")
+
+
 def check_model(model: Model, protocol: Protocol, inputs: Mapping[str, ArrayLike] | None = None) -> Report:
     plan = model.plan
     operators = dict(Counter(node.operator for node in plan.nodes).most_common())
@@ -62,16 +98,10 @@ def check_model(model: Model, protocol: Protocol, inputs: Mapping[str, ArrayLike
         return Report(cost, request.shapes, operators, unproved=_unproved(model, protocol, request))
     request, encoded = encode_inputs(plan, inputs)
     cost, engine = estimate(plan, protocol, request), ClearEngine(protocol.tariff(Ring(plan.ring)))
-    overflow = None
-
-    def observe(index: int, _: Mapping[int, Value]) -> None:
-        nonlocal overflow
-        if engine.failed and overflow is None:
-            overflow = f"the input of {model.labels[index]}"
-
-    answer = execute(plan, engine, request, model.weights, encoded, observe)
+    watch, overflow = _Watch(model, engine), None
+    answer = execute(plan, engine, request, model.weights, encoded, watch.observe)
     try:
         outputs = combine_outputs(plan, [answer, {name: np.zeros_like(words) for name, words in answer.items()}])
     except RangeError as error:
-        outputs, overflow = error.outputs, overflow or "the model's output"
+        outputs, overflow = error.outputs, watch.culprit()
     return Report(cost, request.shapes, operators, outputs, overflow, _unproved(model, protocol, request))

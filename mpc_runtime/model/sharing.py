@@ -75,11 +75,15 @@ def _check_words(ring: int, port: Port, given: Any, array: Words) -> None:
         )
 
 
+def public_input_notice(plan: Plan) -> str:
+    names = [port.name for port in plan.inputs if port.public]
+    return f"the model's owner has declared the inputs {names} public, so every party sees them" if names else ""
+
+
 def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Arrays]]:
     """The public description, and a share for each evaluator."""
     request, encoded = encode_inputs(plan, inputs)
-    if request.public:
-        notice = f"the model's owner has declared {list(request.public)} public, so every party sees them in the clear"
+    if notice := public_input_notice(plan):
         warnings.warn(notice, PublicInputWarning, stacklevel=2)
     shares = {name: split(words) for name, words in encoded.items()}
     return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATORS)]

@@ -1,6 +1,7 @@
 """Resampling along one axis at a time, at public or at secret coordinates."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,9 +51,8 @@ def interpolate(x: Value, axis: int, coordinates: Words, kernel: Kernel) -> Valu
     return (copies * weights.reshape(*taps.shape, *[1] * (x.ndim - 1 - axis))).sum(axis)
 
 
-def _sampling_matrix(coordinates: Secret, size: int, kernel: Kernel | None, padding: str, corners: bool) -> Secret:
-    """For secret coordinates in [-1, 1], along a new last axis: how much each position of the axis contributes."""
-    place = (coordinates + 1) * ((size - corners) / 2) - (0 if corners else 0.5)
+def sampling_matrix(place: Secret, size: int, kernel: Kernel | None, padding: str, corners: bool = False) -> Secret:
+    """Along a new last axis: how much each position of an axis contributes at a secret place on it."""
     if kernel is None:
         offsets, base, weights = np.array([0]), rounding.round_even(place), None
     else:
@@ -72,19 +72,17 @@ def _sampling_matrix(coordinates: Secret, size: int, kernel: Kernel | None, padd
     return sum(terms[1:], terms[0]) if terms else hits[..., 0, :]
 
 
-def grid_sample(x: Secret, grid: Secret, kernel: Kernel | None, padding: str, corners: bool) -> Secret:
-    """Images [N, C, ...] at the points of a grid [N, ..., axes], whose coordinates name the last axis first.
+def sample(x: Secret, places: Sequence[Secret], kernel: Kernel | None, padding: str, corners: bool = False) -> Secret:
+    """Images [N, C, ...] at places [N, points] on each of their axes, as [N, C, points].
 
     Without a kernel it takes the nearest element. Every point touches the whole image, so that none is revealed.
     """
-    (batch, channels, *sizes), points = x.shape, math.prod(grid.shape[1:-1])
-    flat = grid.reshape(batch, points, len(sizes))
+    (batch, channels, *sizes), points = x.shape, places[0].shape[1]
     found = move_axis(x, 1, -1)
-    for axis, size in enumerate(sizes):
-        matrix = _sampling_matrix(flat[..., len(sizes) - 1 - axis], size, kernel, padding, corners)
-        rest = math.prod(sizes[axis + 1 :]) * channels
+    for axis, (size, place) in enumerate(zip(sizes, places, strict=True)):
+        matrix, rest = sampling_matrix(place, size, kernel, padding, corners), math.prod(sizes[axis + 1 :]) * channels
         if axis:
             found = matrix[..., None, :] @ found.reshape(batch, points, size, rest)
         else:
             found = matrix @ found.reshape(batch, size, rest)
-    return move_axis(found.reshape(batch, *grid.shape[1:-1], channels), -1, 1)
+    return found.reshape(batch, points, channels).transpose(0, 2, 1)

@@ -50,7 +50,7 @@ def _give(graph: Graph, step: Step, results: Sequence[str]) -> None:
             graph.types[output] = graph.types.get(output) or graph.types.get(result, 0)
 
 
-@operator("If", lowering=True, outputs=None)
+@operator("If", structure=(0,), lowering=True, outputs=None)
 def branch(graph: Graph, step: Step, condition: str, *, then_branch: Body, else_branch: Body) -> None:
     """Each branch is a loop of one trip or none."""
     if condition in graph.constants:
@@ -92,7 +92,7 @@ def _collecting_loop(
     _give(graph, step, [*final[: len(initial)], *stacks])
 
 
-@operator("Loop", lowering=True, outputs=None)
+@operator("Loop", structure=(0, 1), lowering=True, outputs=None)
 def loop(graph: Graph, step: Step, trips: str = "", go: str = "", *initial: str, body: Body) -> None:
     _collecting_loop(graph, step, (trips, go), initial, body.add, [(0, 0)] * (body.outputs - 1 - len(initial)))
 

@@ -1,4 +1,4 @@
-"""What model/exactness.py puts on the way to an operator that jumps."""
+"""What model/rewrites/exactness.py puts on the way to an operator that jumps."""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
 """Norms, and the normalisations of images."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from mpc_runtime.ops.normalization import moments, standardize
 from mpc_runtime.ops.pooling import sum_pool
 from mpc_runtime.ops.reduction import over_axes
 from mpc_runtime.ops.roots import divide, rsqrt, sqrt
+from mpc_runtime.ops.rounding import as_real, floor, round_to_format
 from mpc_runtime.ops.shape import along_channels, move_axis
 from mpc_runtime.ops.softmax import log_sum_exp
 from mpc_runtime.ring.window import Window
@@ -23,18 +25,35 @@ _SCALE = {1: elementwise}
 
 
 def _raised(x: Secret, p: int) -> Secret:
-    return x * x if p == 2 else absolute(x) if p == 1 else power(absolute(x), np.array(float(p)))
+    return round_to_format(x * x) if p == 2 else absolute(x) if p == 1 else power(absolute(x), np.array(float(p)))
 
 
 def _root(x: Secret, p: int) -> Secret:
     return sqrt(x) if p == 2 else x if p == 1 else power(x, np.array(1 / p))
 
 
+def _direction(x: Secret, axes: Axes) -> Secret:
+    """A vector of zeros stays as it is."""
+    return standardize(x, axes, 0.0, centre=False) * math.prod(x.shape[axis] for axis in axes) ** -0.5
+
+
+def _length(x: Secret, axes: Axes) -> Secret:
+    """As the product with its direction, so that no square overflows and no root magnifies a rounding."""
+    if x.integer:
+        return floor(sqrt(as_real((x * x).sum(axes))))
+    return (x * _direction(x, axes)).sum(axes) if x.size else x.sum(axes)
+
+
+def _root_mean_square(x: Secret, axes: Axes) -> Secret:
+    return (x * standardize(x, axes, 0.0, centre=False)).mean(axes)
+
+
 def _log_sum_exp(x: Secret, axes: Axes) -> Secret:
     return over_axes(x, axes, lambda merged: log_sum_exp(merged, -1, True))
 
 
-register_reduction("ReduceL2", lambda x, axes: sqrt((x * x).sum(axes)), lambda x, axes: np.sqrt((x * x).sum(axes)))
+register_reduction("ReduceL2", _length, lambda x, axes: np.sqrt((x * x).sum(axes)))
+register_reduction("RootMeanSquare", _root_mean_square, lambda x, axes: np.sqrt((x * x).mean(axes)), internal=True)
 register_reduction("ReduceLogSum", lambda x, axes: log(x.sum(axes)), lambda x, axes: np.log(x.sum(axes)))
 register_reduction("ReduceLogSumExp", _log_sum_exp, np.logaddexp.reduce)
 
@@ -42,7 +61,9 @@ register_reduction("ReduceLogSumExp", _log_sum_exp, np.logaddexp.reduce)
 @operator("LpNormalization", choices={"p": (1, 2)})
 def lp_normalization(x: Secret, *, axis: int = -1, p: int = 2) -> Secret:
     """A vector of zeros stays as it is."""
-    norm = _root(_raised(x, p).sum(axis, keepdims=True), p)
+    if p == 2:
+        return _direction(x, x.axes(axis))
+    norm = absolute(x).sum(axis, keepdims=True)
     return divide(x, norm + equal(norm, np.array(0)))
 
 

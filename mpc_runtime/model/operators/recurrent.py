@@ -33,7 +33,7 @@ _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, Tru
 _INPUTS = 8  # of the LSTM, which has the most
 
 
-@operator(*_USUAL, lowering=True, outputs=3, choices={"direction": _BACKWARD})
+@operator(*_USUAL, public_if_fixed=(4,), lowering=True, outputs=3, choices={"direction": _BACKWARD})
 def with_secret_coefficients(
     graph: Graph,
     step: Step,

@@ -19,11 +19,11 @@ Axes = tuple[int, ...]
 
 
 def register_reduction(
-    name: str, secure: Callable[[Secret, Axes], Secret], clear: Callable[[Words, Axes], Any]
+    name: str, secure: Callable[[Secret, Axes], Secret], clear: Callable[[Words, Axes], Any], internal: bool = False
 ) -> None:
     """Either function may keep or drop the axes."""
 
-    @operator(name, structure=(1,))
+    @operator(name, structure=(1,), internal=internal)
     def reduce(
         x: Value, axes: Words | Sequence[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:

@@ -1,4 +1,4 @@
-"""Resize, its predecessor Upsample, and sampling on a grid."""
+"""Resize, and its predecessor Upsample."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,10 +11,10 @@ from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.model.plan import within_limits
 from mpc_runtime.ops.logic import select
-from mpc_runtime.ops.resize import Kernel, grid_sample, interpolate
+from mpc_runtime.ops.resize import Kernel, interpolate
 from mpc_runtime.ops.rounding import is_integer
 from mpc_runtime.ring.words import Words
-from mpc_runtime.tensor.secret import Secret, Value
+from mpc_runtime.tensor.secret import Value
 
 _NEAREST: dict[str, Callable[[Words], Words]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -112,9 +112,9 @@ def resize(
     return x if inside.all() else select(inside, x, np.array(extrapolation_value, int if is_integer(x) else float))
 
 
-@operator("Upsample", "Resize", lowering=True, choices={"mode": ("nearest", "linear", "bilinear")})
-def upsample(graph: Graph, step: Step, x: str, given: str = "", *, mode: str = "nearest", scales: Any = ()) -> None:
-    graph.then(step, "Rescale", [x, given or graph.constant(scales)], step.outputs[0], linear=mode != "nearest")
+@operator("Upsample", "Resize", structure=(1,), lowering=True, choices={"mode": ("nearest", "linear", "bilinear")})
+def upsample(graph: Graph, step: Step, x: str, factors: str = "", *, mode: str = "nearest", scales: Any = ()) -> None:
+    graph.then(step, "Rescale", [x, factors or graph.constant(scales)], step.outputs[0], linear=mode != "nearest")
 
 
 @operator("Rescale", structure=(1,), internal=True)
@@ -130,13 +130,3 @@ def rescale(x: Value, scales: Words, *, linear: bool) -> Value:
             nearest_mode="floor" if scale >= 1 else "ceil",
         )
     return x
-
-
-_KERNELS = {"nearest": None, "linear": Kernel(), "bilinear": Kernel(), "cubic": Kernel(-0.75), "bicubic": Kernel(-0.75)}
-
-
-@operator("GridSample", choices={"mode": _KERNELS, "padding_mode": ("zeros", "border", "reflection")})
-def onnx_grid_sample(
-    x: Secret, grid: Secret, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
-) -> Secret:
-    return grid_sample(x, grid, _KERNELS[mode], padding_mode, bool(align_corners))

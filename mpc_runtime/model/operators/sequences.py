@@ -58,3 +58,14 @@ def split_to_sequence(x: Value, sizes: Words | None = None, *, axis: int = 0, ke
     step, dropped = 1 if sizes is None else sizes.item(), sizes is None and not keepdims
     starts = range(0, x.shape[axis], step)
     return _sequence([slice_along(x, axis, start if dropped else slice(start, start + step)) for start in starts])
+
+
+@operator("Optional", "OptionalGetElement")
+def present(x: Value) -> Value:
+    """No input of a model may be optional, so an optional that holds something is that thing."""
+    return x
+
+
+@operator("OptionalHasElement", shape_only=True)
+def has_element(x: Value | None = None) -> Words:
+    return np.array(x is not None)

@@ -36,7 +36,7 @@ def onnx_slice(x: Value, starts: Ints, ends: Ints, axes: Ints | None = None, ste
     return x[tuple(parts)]
 
 
-@operator("Split", lowering=True, outputs=None)
+@operator("Split", structure=(1,), lowering=True, outputs=None)
 def split_evenly_by_default(
     graph: Graph, step: Step, x: str, sizes: str = "", *, axis: int = 0, split: Ints = (), num_outputs: int = 0
 ) -> None:
@@ -68,7 +68,7 @@ def tile(x: Value, repeats: Words) -> Value:
     return move(x, lambda words: np.tile(words, integers(repeats)), True)
 
 
-@operator("ConstantOfShape", lowering=True)
+@operator("ConstantOfShape", structure=(0,), lowering=True)
 def constant_of_shape(graph: Graph, step: Step, shape: str, *, value: Words | None = None) -> None:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     graph.then(step, "Expand", [graph.constant(fill), shape], step.outputs[0])

@@ -1,1 +1,1 @@
-"""Rewrites for transformers: functions that an exporter spelled out, attention masks, and attention itself."""
+"""Rewrites of a graph: spelled-out functions, attention and its masks, quantised layers, and exact rounding."""

@@ -74,7 +74,10 @@ def _details(header: Header) -> dict[str, Any]:
             "cluster": header.cluster,
             **msgspec.to_builtins(header.info),
             "ring": plan.ring,
-            **{side: {port.name: f"{port.dtype}{list(port.shape)}" for port in ports[side]} for side in ports},
+            **{
+                side: {port.name: f"{port.dtype}{list(port.shape)}{' (public)' * port.public}" for port in ports[side]}
+                for side in ports
+            },
         }
     fields = msgspec.structs.asdict(header)
     details = _details(fields.pop("card")) if "card" in fields else {}

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpc_runtime.model.graph import ELEMENT_TYPES, Graph, Step
 from mpc_runtime.model.operators.exact import LOW_PART_BITS
+from mpc_runtime.model.rewrites.spelled import Reader, become
 from mpc_runtime.model.structure import private_values, reachable, sources
 
 
@@ -15,6 +16,7 @@ _MAY_OVERFLOW = _names(
     "Abs Add BitShift BitwiseNot CumProd CumSum DivideIntegers Einsum MatMul Mul Neg Pow ReduceL1 ReduceProd ReduceSum "
     "ReduceSumSquare ScatterElements ScatterND Sub Sum"
 )
+_ROOTS = {"ReduceSum": "ReduceL2", "ReduceSumSquare": "ReduceL2", "ReduceMean": "RootMeanSquare"}
 _WRAPPING_TYPES = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")  # C leaves the others' overflow undefined
 _JUMPS = _names(
     "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod OneHot Quantize Round Shrink Sign "
@@ -24,7 +26,7 @@ _JUMPS = _names(
 _APPROXIMATE = _names(
     "Attention Conv ConvTranspose Cos Erf Exp Gelu GroupNormalization InstanceNormalization InverseRoot "
     "LayerNormalization Log LogSoftmax MaskedSoftmax Mish RMSNormalization Recurrent Sigmoid Silu Sin Softmax Softplus "
-    "Standardize Tanh"
+    "ReduceL2 RootMeanSquare Standardize Tanh"
 )
 
 
@@ -45,7 +47,9 @@ def match_integer_types(graph: Graph) -> None:
         dtype = _dtype(graph, step.outputs[0])
         if step.operator == "Div" and "int" in dtype:
             step.operator = "DivideIntegers"
-        if step.operator in _MAY_OVERFLOW and dtype in _WRAPPING_TYPES:
+        if (step.operator in _MAY_OVERFLOW and dtype in _WRAPPING_TYPES) or (
+            step.operator == "Shrink" and "int" in dtype
+        ):
             _followed_by(graph, step, "Cast", to=graph.types[step.outputs[0]])
         else:
             graph.steps.append(step)
@@ -85,3 +89,18 @@ def _sharpen(graph: Graph, step: Step) -> None:
         if step.inputs[constants[0]] in graph.public:
             graph.public.update(parts)
         step.operator, step.inputs = "ScaleExactly", [step.inputs[1 - constants[0]], *parts]
+
+
+def recognise_lengths(graph: Graph) -> None:
+    """The root of a sum of squares, as one operator. Apart, the root of a rounded zero would be far from zero."""
+    reader = Reader(graph)
+    for step in graph.steps:
+        if step.operator != "Sqrt" or not (total := reader.made_by(step.inputs[0], *_ROOTS)):
+            continue
+        x: str | None = total.inputs[0]
+        if total.operator != "ReduceSumSquare":
+            square = reader.made_by(total.inputs[0], "Mul", "Pow")
+            a, b = square.inputs if square else ("", "")
+            x = a if square and (a == b if square.operator == "Mul" else reader.scalar(b) == 2) else None
+        if x and _dtype(graph, x).startswith("float"):
+            become(step, _ROOTS[total.operator], [x, *total.inputs[1:]], **total.attributes)
