@@ -87,7 +87,7 @@ def scatter_elements(x: Value, indices: Value, updates: Value, axis: int, combin
     part = _reached_part(x.shape, indices.shape, axis)
     chosen = one_hot(move_axis(indices, axis, -1), x.shape[axis])
     changed = _scatter_chosen(pick(x, part)[..., None], chosen, move_axis(updates, axis, -1)[..., None], combination)
-    return scatter_flat(x, part, changed[..., 0])
+    return move_axis(changed[..., 0], -1, axis) if part.size == x.size else scatter_flat(x, part, changed[..., 0])
 
 
 def scatter_nd(x: Value, indices: Value, updates: Value, combination: str = "none") -> Value:
