@@ -17,7 +17,7 @@ from mpc_runtime.model.onnx_file import Source, read_model
 from mpc_runtime.model.onnx_graph import import_graph
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.passes import optimise
-from mpc_runtime.model.plan import Plan, Port, Request
+from mpc_runtime.model.plan import EXACT_DOMAIN, Plan, Port, Request
 from mpc_runtime.model.planning import make_model
 from mpc_runtime.model.report import smallest_request
 from mpc_runtime.model.runner import estimate
@@ -79,6 +79,8 @@ def float_outputs(source: Source, inputs: Mapping[str, ArrayLike]) -> dict[str, 
     from onnx.reference import ReferenceEvaluator
 
     model = read_model(source)
+    if any(entry.domain == EXACT_DOMAIN for entry in model.opset_import):
+        raise InputError("an exact program has no float model to be compared with; check it without --input")
     feeds = {port.name: np.asarray(inputs[port.name], port.dtype) for port in onnx_file.input_ports(model)}
     results = ReferenceEvaluator(model).run(None, feeds)
     return {value.name: np.asarray(result) for value, result in zip(model.graph.output, results, strict=True)}

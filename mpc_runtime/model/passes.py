@@ -78,7 +78,8 @@ def fold_scales(graph: Graph) -> None:
                 _merge_bias(graph, producers, step)
         elif step.operator == "Mul" and (side := _real_constant(graph, step)) is not None:
             source, scale = step.inputs[1 - side], graph.constants[step.inputs[side]]
-            if _absorb(graph, producers if scale.ndim else for_scalars, source, scale):
+            secret = step.inputs[side] not in graph.public  # folding would make a public scale secret
+            if secret and _absorb(graph, producers if scale.ndim else for_scalars, source, scale):
                 step.operator, step.inputs = "Identity", [source]
 
 

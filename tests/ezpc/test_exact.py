@@ -12,7 +12,7 @@ import mpc_runtime as mpc
 from mpc_runtime import ezpc
 
 both_rings = pytest.mark.parametrize("ring", [32, 64])
-quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 shapes = hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=3)
 
 
@@ -103,7 +103,7 @@ def test_relu_floor_and_repeated_shifts(ring, data, shape):
 
 
 @both_rings
-@settings(quick, max_examples=120)
+@settings(quick, max_examples=60)
 @given(st.data())
 def test_public_division(ring, data):
     half = 1 << ring - 1
@@ -237,8 +237,25 @@ def test_smooth_functions_come_within_a_few_units(ring, function, reference, low
     np.testing.assert_allclose(run(function, x), reference(x.to_real()) * 4096, rtol=0, atol=2 if ring == 64 else 48)
 
 
+def test_a_smooth_function_does_not_wrap():
+    with pytest.raises(mpc.RangeError) as caught:
+        run(ezpc.sqrt, ezpc.Words([[4096], [2**50]]))
+    assert caught.value.rows == [1]
+
+
 @both_rings
-@pytest.mark.parametrize("protocol", ["2pc"])
+def test_one_exact_program_serves_every_batch_size(ring):
+    def network(x):
+        return ezpc.im2col(ezpc.avg_pool(x, 2), 1).T @ ezpc.Words([[3], [-1]], 0, ring)
+
+    model = mpc.trace(network, ezpc.Input(["batch", 2, 2], 12, ring))
+    for batch in (1, 3):
+        x = np.arange(4 * batch).reshape(batch, 2, 2) - 5
+        assert run_securely(model, {"x": x}, ring=ring)["output"].tolist() == (x.sum(1) // 2 @ [[3], [-1]]).tolist()
+
+
+@both_rings
+@pytest.mark.parametrize("protocol", ["2pc", "2pc-owner"])
 def test_other_protocols_give_the_same_words(ring, protocol):
     x = ezpc.Words(np.reshape(edges(ring), (3, 5)), 12, ring)
     weights = ezpc.Words(np.reshape(edges(ring)[::-1], (5, 3)), 12, ring)

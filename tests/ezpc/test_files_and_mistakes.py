@@ -9,6 +9,7 @@ from support import run_securely
 import mpc_runtime as mpc
 from mpc_runtime import ezpc
 from mpc_runtime.ezpc import files
+from mpc_runtime.model.loading import float_outputs
 
 
 def ones(*shape, scale=12, ring=64):
@@ -121,6 +122,14 @@ def test_mistakes_in_a_program(function, error, words):
 def test_inputs_of_another_scale_or_ring(given, ring, words):
     with pytest.raises(mpc.InputError, match=words):
         run_securely(mpc.trace(ezpc.relu, ones(2, ring=32)), {"x": given}, ring=ring)
+
+
+def test_an_exact_program_has_no_formats_and_no_float_model():
+    model, sample = mpc.trace(ezpc.relu, ones(2)), {"x": ones(2)}
+    with pytest.raises(mpc.InputError, match="leave out --calibrate"):
+        run_securely(model, sample, calibrate=[sample])
+    with pytest.raises(mpc.InputError, match="no float model"):
+        float_outputs(model, sample)
 
 
 def test_only_an_exact_program_wraps():

@@ -1,10 +1,13 @@
 """A mistake in a traced function is refused in the line that made it, with its numbers."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 
 import mpc_runtime as mpc
 from mpc_runtime import functional as F
+from mpc_runtime.model.onnx_file import read_model
 
 IMAGES = np.zeros((2, 6, 5, 5), np.float32)
 
@@ -95,6 +98,15 @@ def test_other_bad_input(function, examples, words):
 def test_python_cannot_compute_with_a_dynamic_size(function):
     with pytest.raises(mpc.UnsupportedModelError, match="batch is dynamic"):
         mpc.trace(function, mpc.Input(["batch", 3]))
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    (tmp_path / "model.pt2").write_bytes(b"PK")
+    with pytest.raises(mpc.InputError, match=r"mpc-runtime\[torch\]"):
+        read_model(tmp_path / "model.pt2")
+    with pytest.raises(mpc.InputError, match=r"mpc-runtime\[crypten\]"):
+        mpc.crypten.import_crypten()
 
 
 def test_a_tensor_does_not_outlive_its_trace():
