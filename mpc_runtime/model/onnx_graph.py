@@ -136,6 +136,12 @@ class _Importer:
     def _add_node(self, node: onnx.NodeProto, step: Step, scope: _Scope) -> None:
         if function := self._functions.local(node):
             return self._call(function, node, step, scope)
+        match step.operator, step.inputs:
+            # Only the type of the second is read. torch writes a missing bias so, and it must fold for batch norm to.
+            case "CastLike", [source, like] if source in self._constants and self.graph.types.get(like):
+                cast = onnx.helper.make_node("Cast", node.input[:1], node.output, to=self.graph.types[like])
+                cast.attribute.extend(node.attribute)
+                return self._fold(cast, {node.input[0]: source}, step, scope)
         given = {name: scope.names[name] for name in node.input if scope.names[name]}
         if step.operator == "CastLike" and len(step.inputs) == 2 and step.inputs[0] in self._constants:
             # Only the type of its second input matters, so it folds like any other step on constants.

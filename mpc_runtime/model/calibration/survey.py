@@ -18,6 +18,7 @@ from mpc_runtime.engines.clear import ClearEngine
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import InputError, RangeError
+from mpc_runtime.model.arrays import from_torch
 from mpc_runtime.model.calibration.rounding import Moments
 from mpc_runtime.model.calibration.sizes import Policy, Size
 from mpc_runtime.model.draft import Draft
@@ -226,7 +227,7 @@ class Survey:
 def _size_of_input(name: str, value: ArrayLike, integer: bool) -> Size:
     """What is not a finite number is left to the encoder, which knows what the port allows."""
     try:
-        array = np.asarray(value, np.float64)
+        array = np.asarray(from_torch(value), np.float64)
     except (ValueError, TypeError):
         return Size()
     size = Size().see(np.where(np.isfinite(array), array, 0), table=True)
