@@ -68,7 +68,9 @@ def fold_scales(graph: Graph) -> None:
     """Multiply constant scales, batch normalisation among them, into the weights of the product before them."""
     producers, for_scalars = _private_producers(graph), _private_producers(graph, "Shape")  # which change no shape
     for step in graph.steps:
-        if step.operator == "ScaleChannels" and all(name in graph.constants for name in step.inputs[1:]):
+        if step.operator == "Conv" and step.inputs[1] in graph.constants:  # inference stops at any computed axis
+            graph.ranks[step.outputs[0]] = graph.constants[step.inputs[1]].ndim
+        elif step.operator == "ScaleChannels" and all(name in graph.constants for name in step.inputs[1:]):
             source, scale, shift = step.inputs[0], *(graph.constants[name] for name in step.inputs[1:])
             if source not in graph.ranks:
                 continue
