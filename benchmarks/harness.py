@@ -53,7 +53,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _peak_mib(process: psutil.Process) -> float:
+def peak_mib(process: psutil.Process) -> float:
     lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
@@ -91,18 +91,18 @@ def time_requests(model: "mpc.RemoteModel", workload: Workload, repeats: int, pi
         runs.append(_counters(parties) - before)
         errors.append(float(abs(next(iter(result.outputs.values())) - expected).max()))
     seconds, cpu, loopback = map(statistics.median, zip(*runs[1:], strict=True))
-    stats, peak = result.stats, sum(map(_peak_mib, parties))
+    stats, peak = result.stats, sum(map(peak_mib, parties))
     first = float(runs[0][0]), stats.bytes_sent
     return Measurement(seconds, stats.bytes_sent, stats.rounds, peak, max(errors), round(loopback), cpu, first)
 
 
 def measure_peer(
-    arguments: argparse.Namespace, workload: Workload, peer: str, protocol: str, *flags: str
+    arguments: argparse.Namespace, workload: Workload, peer: str, protocol: str, *flags: str, wrapper: Path | None = None
 ) -> Measurement | None:
     """None without --peers and --drivers, or if the peer fails or passes the cap on time."""
     if not (arguments.peers and arguments.drivers):
         return None
-    command = [arguments.peers / peer / "bin" / "python", arguments.drivers / f"run_{peer}.py"]
+    command = [arguments.peers / peer / "bin" / "python", *filter(None, [wrapper]), arguments.drivers / f"run_{peer}.py"]
     command += [workload.file(".onnx"), workload.file(".input.npy"), protocol, f"--repeats={arguments.repeats}", *flags]
     # `timeout` signals the whole process group, so the peer's parties end with it.
     run = subprocess.run(["timeout", str(PEER_SECONDS), *command], capture_output=True, text=True, check=False)

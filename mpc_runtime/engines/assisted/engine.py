@@ -16,6 +16,8 @@ from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.planes import from_plane, plane_words
 from mpc_runtime.ring.words import Words, spans
 
+_RELU, _VALUE, _SIGN = range(3)  # the last two are rows of what `widening.select` returns
+
 
 class AssistedEngine(Engine):
     def __init__(self, party: Party) -> None:
@@ -45,11 +47,14 @@ class AssistedEngine(Engine):
         return value.reshape(*x.shape)
 
     def relu(self, x: Share, cut: Cut) -> Share:
-        return self._select(x, cut, 1)[0]
+        return self._select(x, cut, [_RELU])[0]
 
     def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
-        relu, value, sign = self._select(x, cut, 3)
+        relu, value, sign = self._select(x, cut, [_RELU, _VALUE, _SIGN])
         return relu, value, sign
+
+    def widen(self, x: Share, cut: Cut) -> Share:
+        return self._select(x, cut, [_VALUE])[0]
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
         party, (sign,) = self._party, self._results(x, 1)
@@ -70,17 +75,19 @@ class AssistedEngine(Engine):
         pad = self._party.refresh_pad(words.shape, words.dtype)
         return (np.add if self.leads else np.subtract)(words, pad, out=pad).reshape(x.shape)
 
-    def _select(self, x: Share, cut: Cut, wanted: int) -> list[Share]:
-        party, watch, results = self._party, self.guard.watch(x.size, cut), self._results(x, wanted)
+    def _select(self, x: Share, cut: Cut, wanted: list[int]) -> list[Share]:
+        party, watch, results = self._party, self.guard.watch(x.size, cut), self._results(x, len(wanted))
         for span, z, opened, bits in self._open(x, cut, signed=True):
             if isinstance(party, Helper):
                 widening.deal_selection(party, opened, bits, cut)
                 watch(span, z)
             else:
-                residue, *others = widening.select(party, z, opened, bits, cut, results[0].words[span])
-                watch(span, residue)
-                for result, words in zip(results[1:], others, strict=False):
-                    result.words[span] = words
+                relu = results[0].words[span] if wanted[0] == _RELU else np.empty_like(z)
+                rows = widening.select(party, z, opened, bits, cut, relu)
+                watch(span, rows[0])
+                for result, row in zip(results, wanted, strict=True):
+                    if row != _RELU:
+                        result.words[span] = rows[row]
         return [result.reshape(*x.shape) for result in results]
 
     def _results(self, x: Share, count: int) -> list[Share]:

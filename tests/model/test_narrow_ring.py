@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+from mpc_runtime.engines.protocols import PROTOCOLS
+from mpc_runtime.errors import RangeError
+from mpc_runtime.model.calibration.rounding import Moments
+from mpc_runtime.model.loading import load_model
+from mpc_runtime.model.options import Options
+from mpc_runtime.model.report import check_model
+from mpc_runtime.model.sharing import split_inputs, split_weights
+from mpc_runtime.model.weights import Parameter
+from mpc_runtime.ring.bilinear import MatrixProduct
+from mpc_runtime.tensor import output
+from tests.support import assert_like_onnx_runtime, f32, make_model, onnx_runtime, run_securely
+
+rng = np.random.default_rng(0)
+THREE = PROTOCOLS["3pc"]
+
+
+def normal(*shape):
+    return f32(rng.normal(size=shape))
+
+
+X = normal(6, 4, 8, 8)
+WEIGHTS = {"k": normal(4, 4, 3, 3) / 6, "m": normal(8, 8) / 3, "g": normal(8), "axes": np.array([-1])}
+UNARY = "Relu Sigmoid Tanh Erf Gelu Softmax LogSoftmax Exp Sin Softplus HardSwish LeakyRelu Abs GlobalMaxPool"
+BODIES = [
+    *(f"y = {name}(x)" for name in UNARY.split()),
+    *(f"a = Abs(x) e = Exp(a) y = {name}(e)" for name in ("Sqrt", "Log", "Reciprocal")),
+    "c = Conv<pads=[1,1,1,1]>(x, k) p = MaxPool<kernel_shape=[2,2]>(c) r = Relu(p) y = GlobalAveragePool(r)",
+    "c = Conv<pads=[1,1,1,1]>(x, k) s = Add(c, x) y = AveragePool<kernel_shape=[3,3]>(s)",
+    "q = MatMul(x, m) s = MatMul(q, x) p = Softmax(s) y = MatMul(p, x)",
+    "h = MatMul(x, m) y = LayerNormalization(h, g, g)",
+    "s = Mul(x, x) t = ReduceSum(s, axes) y = Div(x, t)",
+    "h = MatMul(x, m) l = Max(h, x) y = Concat<axis=1>(l, h, x)",
+]
+
+
+@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize(("ring", "tolerance"), [(32, 1e-2), (64, 3e-4)])
+def test_calibrated_operators_on_unseen_inputs(body, ring, tolerance):
+    model, unseen = make_model(body, {"x": X}, WEIGHTS), {"x": np.flip(X, (1, 3)) * f32(0.9)}
+    got, expected = run_securely(model, unseen, ring=ring, calibrate=[{"x": X}])["y"], onnx_runtime(model, unseen)["y"]
+    assert np.abs(got - expected).max() < tolerance * np.abs(expected).max()
+
+
+def test_words_have_32_bits_and_traffic_falls():
+    source = make_model("c = Conv(x, k) r = Relu(c) y = Conv(r, k)", {"x": X}, WEIGHTS)
+    narrow, wide = load_model(source, Options(ring=32, calibrate=[{"x": X}])), load_model(source, Options())
+    shares = [*split_weights(narrow, THREE)[:2], *split_inputs(narrow.plan, {"x": X})[1]]
+    assert {words.dtype.name for arrays in shares for words in arrays.values()} == {"uint32"}
+    assert check_model(narrow, THREE).cost.bytes_sent < 0.6 * check_model(wide, THREE).cost.bytes_sent
+
+
+@pytest.mark.parametrize("options", [{"range": 16}, {"fraction_bits": 10}, {"range": 32, "fraction_bits": 9}])
+def test_one_format_by_hand(options):
+    model = make_model("c = Conv(x, k) r = Relu(c) y = Conv(r, k)", {"x": X}, WEIGHTS)
+    assert_like_onnx_runtime(model, {"x": X}, 1e-2, ring=32, **options)
+
+
+def test_every_value_under_15_times_the_range_is_right_or_refused():
+    x = f32(np.linspace(-15.9, 15.9, 2001))[:, None]
+    model = make_model("h = MatMul(x, w) y = Relu(h)", {"x": x}, {"w": f32([[15]])})
+    with pytest.raises(RangeError) as caught:
+        run_securely(model, {"x": x}, ring=32, range=16)
+    answered = np.delete(np.arange(len(x)), caught.value.rows)
+    assert set(np.flatnonzero(np.abs(15 * x) < 15.9)) <= set(answered)
+    np.testing.assert_allclose(caught.value.outputs["y"][answered], np.maximum(15 * x, 0)[answered], atol=0.01)
+
+
+def test_a_layer_that_wraps_the_word_is_refused():
+    x, weights = normal(200, 8), {"w": normal(8, 32) * 900}
+    with pytest.raises(RangeError) as caught:
+        run_securely(make_model("h = MatMul(x, w) y = Relu(h)", {"x": x}, weights), {"x": x}, ring=32, range=16)
+    assert len(caught.value.rows) == 200
+
+
+def test_check_names_the_nodes_with_no_proof():
+    inputs, weights = {"x": normal(500, 512)}, {"w": normal(512, 2), "v": f32([[1], [1]])}
+    source = make_model("[wide] h = MatMul(x, w) r = Relu(h) [small] y = MatMul(r, v)", inputs, weights)
+    (named,) = check_model(load_model(source, Options(ring=32, calibrate=[inputs])), THREE).unproved
+    assert "wide" in named
+    assert check_model(load_model(source, Options(calibrate=[inputs])), THREE).unproved == ()
+
+
+def test_an_answer_that_32_bits_would_lose_is_refused():
+    inputs = {"x": normal(100)}
+    model = make_model("a = Add(x, c) y = Sub(a, c)", inputs, {"c": f32(1e9)})
+    with pytest.raises(RangeError, match=r"off by .* use the 64-bit ring"):
+        load_model(model, Options(ring=32, calibrate=[inputs]))
+
+
+def test_rounding_errors_cancel_on_unseen_inputs_of_the_same_kind():
+    mixing, weights = rng.normal(size=(5, 300)), rng.normal(size=(300, 20))
+    seen, unseen = rng.normal(size=(2, 700, 5)) @ mixing + rng.normal(size=(2, 700, 300)) / 10 + 3
+    moments = Moments(Parameter(0, weights, "", (0,)), MatrixProduct())
+    moments.see(MatrixProduct(), np.rint(seen * 2**16).astype(np.int64), 16)
+    rounded, nearest = moments.rounded(4).array, np.rint(weights * 16) / 16
+    assert not (rounded * 16 % 1).any()
+    assert np.std(unseen @ (rounded - weights)) < np.std(unseen @ (nearest - weights)) / 3
+
+
+@pytest.mark.parametrize("protocol", ["3pc", "2pc"])
+def test_a_large_answer_is_withheld_piece_by_piece(monkeypatch, protocol):
+    monkeypatch.setattr(output, "_PIECE", 100)
+    x = normal(3, 90) * f32([[1], [50], [1]])
+    with pytest.raises(RangeError) as caught:
+        run_securely(make_model("y = Mul(x, x)", {"x": x}), {"x": x}, protocol, range=1024)
+    assert caught.value.rows == [1]
+    np.testing.assert_allclose(caught.value.outputs["y"], x * x * [[1], [0], [1]], atol=3e-4)
