@@ -97,12 +97,21 @@ def time_requests(model: "mpc.RemoteModel", workload: Workload, repeats: int, pi
 
 
 def measure_peer(
-    arguments: argparse.Namespace, workload: Workload, peer: str, protocol: str, *flags: str, wrapper: Path | None = None
+    arguments: argparse.Namespace,
+    workload: Workload,
+    peer: str,
+    protocol: str,
+    *flags: str,
+    wrapper: Path | None = None,
 ) -> Measurement | None:
     """None without --peers and --drivers, or if the peer fails or passes the cap on time."""
     if not (arguments.peers and arguments.drivers):
         return None
-    command = [arguments.peers / peer / "bin" / "python", *filter(None, [wrapper]), arguments.drivers / f"run_{peer}.py"]
+    command = [
+        arguments.peers / peer / "bin" / "python",
+        *filter(None, [wrapper]),
+        arguments.drivers / f"run_{peer}.py",
+    ]
     command += [workload.file(".onnx"), workload.file(".input.npy"), protocol, f"--repeats={arguments.repeats}", *flags]
     # `timeout` signals the whole process group, so the peer's parties end with it.
     run = subprocess.run(["timeout", str(PEER_SECONDS), *command], capture_output=True, text=True, check=False)

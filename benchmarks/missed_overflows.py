@@ -18,7 +18,7 @@ def outcomes(cluster: mpc.LocalCluster, outputs: int, factor: float) -> tuple[in
     seen, rows = rng.normal(size=(2, ROWS, 64))
     seen[:, 0] = 0
     rows[:, 0] = rng.uniform(2, 4, ROWS)
-    program = mpc.trace(lambda x: (x @ weights).relu(), x=seen)
+    program = mpc.trace(lambda x: (x @ weights).relu(), seen)
     model = cluster.deploy(program, ring=32, calibrate=[{"x": seen}])
     try:
         answers, refused = model.infer({"x": rows}).outputs, []
@@ -34,7 +34,9 @@ def main() -> None:
         for outputs in (1, 2, 4, 16):
             for factor in (16, 1000):
                 refused, wrong = outcomes(cluster, outputs, factor)
-                print(f"{outputs:2} values a row, {factor:4} times the samples': {refused} of {ROWS} refused, {wrong} wrong")
+                print(
+                    f"{outputs:2} values a row, {factor:4} times the samples': {refused} of {ROWS} refused, {wrong} wrong"
+                )
 
 
 if __name__ == "__main__":

@@ -45,8 +45,12 @@ def execute(
     inputs: Arrays,
     observer: Observer | None = None,
     witness: Callable[[Fixed], None] | None = None,
+    consume: bool = False,
 ) -> Arrays:
-    """This party's answer to the client. A share that is missing from `weights` or `inputs` is blank."""
+    """This party's answer to the client. A share that is missing from `weights` or `inputs` is blank.
+
+    With `consume`, `inputs` is emptied, so that each is freed after its last use.
+    """
     context = Context(engine, plan.format, plan.integer_format, plan.weight_fraction, _independent_rows(plan, request))
     context.calibrated, context.witness = plan.calibrated, witness
     values = _Values(plan, context, weights)
@@ -54,6 +58,8 @@ def execute(
     for port in plan.inputs:
         if not port.public:
             values[port.value] = _input(context, port, _share(engine, inputs, port.name, request.shapes[port.name]))
+    if consume:
+        inputs.clear()
     for index in schedule(plan.nodes, plan.outputs, values):
         node = plan.nodes[index]
         context.format = node.format or plan.format

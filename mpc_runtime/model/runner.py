@@ -78,13 +78,13 @@ class LoadedModel:
     def estimate(self, request: Request) -> Cost:
         return self._estimate(request.to_bytes())
 
-    def run(self, channel: Channel, request: Request, inputs: Arrays) -> Arrays:
+    def run(self, channel: Channel, request: Request, inputs: Arrays, consume: bool = False) -> Arrays:
         """This party's part in one request. A party that is no evaluator has no inputs, and gives no answer."""
         request.check(self._plan)
         shapes = request.shapes if self._party < EVALUATORS else {}
         if len(inputs) != len(shapes) or not _holds(inputs, shapes, self._ring):
             raise InputError("the input shares do not match the request; share the input again")
         engine = self._protocol.engine(self._party, self._ring, channel)
-        answer = execute(self._plan, engine, request, self._weights, inputs)
+        answer = execute(self._plan, engine, request, self._weights, inputs, consume=consume)
         channel.flush()
         return answer

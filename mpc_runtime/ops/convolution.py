@@ -1,6 +1,5 @@
 """Convolution of images [N, C, ...] with any number of spatial axes, and the patches that it is made of."""
 
-import math
 from collections.abc import Sequence
 
 from mpc_runtime.ops.shape import along_channels
@@ -41,19 +40,6 @@ def _biased(y: Secret, bias: Secret | None) -> Secret:
     return y if bias is None else y + along_channels(bias, y.ndim)
 
 
-def im2col(x: Secret, window: Window, tile: slice | None = None) -> Secret:
-    """[N, C * taps, positions]. A `tile` picks some of the flat positions, and takes memory for those alone."""
-    positions = range(math.prod(window.output(x.shape[2:])))[tile or slice(None)]
-    if x.owes_truncation or x.fills_word:  # once, rather than for each copy
-        x.settle()
-    return add_up(x, lambda words: patches.unfold(words, window, positions), 1, True)
-
-
-def im2row(x: Secret, window: Window, tile: slice | None = None) -> Secret:
-    """[N, positions, C * taps]."""
-    return im2col(x, window, tile).transpose(0, 2, 1)
-
-
 def col2im(columns: Secret, window: Window, spatial: Sequence[int]) -> Secret:
-    """Images [N, C, *spatial] from im2col's layout. Where patches overlap, they add up."""
+    """Images [N, C, *spatial] from patches [N, C * taps, positions]. Where they overlap, they add up."""
     return add_up(columns, lambda words: patches.fold(words, window, tuple(spatial)), window.overlap, True)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mpc_runtime.errors import InputError, ShapeError
 from mpc_runtime.program.operands import as_values
 from mpc_runtime.program.tensor import Tensor, apply, lift, where
@@ -24,10 +26,11 @@ from mpc_runtime.program.windows import (
     window_attributes,
     window_over,
 )
+from mpc_runtime.ring.patches import check_columns, tap_places
 
 __all__ = [
-    "avg_pool", "batch_norm", "concatenate", "conv", "conv_transpose", "einsum", "hard_sigmoid", "im2col",
-    "layer_norm", "linear", "max_pool", "maximum", "minimum", "pad", "stack", "take", "where",
+    "avg_pool", "batch_norm", "col2im", "concatenate", "conv", "conv_transpose", "einsum", "hard_sigmoid", "im2col",
+    "im2row", "layer_norm", "linear", "max_pool", "maximum", "minimum", "pad", "stack", "take", "where",
 ]  # fmt: skip
 
 
@@ -167,14 +170,51 @@ def _pool(
     return Tensor(graph.emit_typed(name, [images], images.dtype, shape, **settings))
 
 
-def im2col(x: Tensor, size: PerAxis, dilation: PerAxis = 1, padding: Padding = 0, stride: PerAxis = 1) -> Tensor:
-    """[N, C * taps, positions], as torch's unfold gives."""
+def im2col(
+    x: Tensor,
+    size: PerAxis,
+    dilation: PerAxis = 1,
+    padding: Padding = 0,
+    stride: PerAxis = 1,
+    *,
+    tile: slice | None = None,
+) -> Tensor:
+    """[N, C * taps, positions], as torch's unfold gives. A `tile` picks some positions, and the rest are never made."""
     window, rank = window_over(x.shape[2:], size, stride, padding, dilation), x.ndim - 2
+    padded, rows = pad(x, [0, 0, *window.pads]), fixed(x.shape[1]) * math.prod(window.sizes)
+    if tile is not None:
+        spatial = [fixed(each) for each in x.shape[2:]]
+        positions, grid = range(math.prod(window.output(spatial)))[tile], window.padded(spatial)
+        places = np.ravel_multi_index(tap_places(window, spatial, positions), grid)
+        found = padded.reshape(x.shape[0], x.shape[1], math.prod(grid)).take(places, 2)
+        return found.reshape(x.shape[0], rows, len(positions))
     tables = taps(window, x.shape[2:])
-    found = patches(pad(x, [0, 0, *window.pads]), tables, 2)
-    ordered = found.permute(0, 1, *range(2, 2 + 2 * rank, 2), *range(3, 2 + 2 * rank, 2))
-    rows = fixed(x.shape[1]) * math.prod(window.sizes)
+    ordered = patches(padded, tables, 2).permute(0, 1, *range(2, 2 + 2 * rank, 2), *range(3, 2 + 2 * rank, 2))
     return ordered.reshape(x.shape[0], rows, math.prod(table.shape[1] for table in tables))
+
+
+def im2row(
+    x: Tensor,
+    size: PerAxis,
+    dilation: PerAxis = 1,
+    padding: Padding = 0,
+    stride: PerAxis = 1,
+    *,
+    tile: slice | None = None,
+) -> Tensor:
+    """[N, positions, C * taps]."""
+    return im2col(x, size, dilation, padding, stride, tile=tile).permute(0, 2, 1)
+
+
+def col2im(
+    x: Tensor, shape: Sequence[int], size: PerAxis, dilation: PerAxis = 1, padding: Padding = 0, stride: PerAxis = 1
+) -> Tensor:
+    """Images [N, C, *shape] from `im2col`'s layout, as torch's fold gives. Where patches overlap, they add up."""
+    window = window_over(shape, size, stride, padding, dilation)
+    check_columns(tuple(map(fixed, x.shape[1:])), window, tuple(shape))
+    attributes = window_attributes(window)
+    sizes = [*as_values(public(np.array(shape))), *as_values(public(np.array(attributes.pop("kernel_shape"))))]
+    return Tensor(recording().emit("Col2Im", *as_values(x), *sizes, **attributes))
 
 
 def batch_norm(x: Tensor, mean: Any, variance: Any, weight: Any = 1.0, bias: Any = 0.0, eps: float = 1e-5) -> Tensor:

@@ -24,29 +24,40 @@ def pad(words: Words, pads: Sequence[tuple[int, int]]) -> Words:
     return padded
 
 
+def tap_places(window: Window, spatial: Sequence[int], positions: Sequence[int] | Words) -> list[Words]:
+    """For each axis of the padded image, what [tap, position] reads at these flat positions of the output."""
+    corners = np.unravel_index(np.asarray(positions, np.int64), window.output(spatial))
+    taps = np.indices(window.sizes).reshape(len(spatial), -1, 1)
+    axes = zip(corners, taps, window.strides, window.dilations, strict=True)
+    return [corner * stride + tap * dilation for corner, tap, stride, dilation in axes]
+
+
 def unfold(images: Words, window: Window, positions: Sequence[int] | Words) -> Words:
     """[N, C * taps, positions]: the patch of [N, C, ...] at each of these flat positions of the output."""
     (batch, channels), spatial, taps = images.shape[:2], images.shape[2:], math.prod(window.sizes)
-    grid, offsets = window.output(spatial), np.indices(window.sizes).reshape(len(spatial), taps, 1)
     columns = np.zeros((batch, channels, taps, len(positions)), images.dtype)
     for span in spans(len(positions) if images.size else 0, _TILE // max(1, batch * channels * taps) + 1):
-        axes = zip(np.unravel_index(positions[span], grid), offsets, window.strides, window.dilations, strict=True)
-        places = [
-            at * stride + tap * step - pad[0] for (at, tap, stride, step), pad in zip(axes, window.pads, strict=True)
-        ]
+        axes = zip(tap_places(window, spatial, positions[span]), window.pads, strict=True)
+        places = [place - before for place, (before, _) in axes]
         kept: list[Any] = [np.clip(place, 0, size - 1) for place, size in zip(places, spatial, strict=True)]
         np.multiply(images[..., *kept], np.equal(places, kept).all(0), out=columns[..., span])
     return columns.reshape(batch, channels * taps, len(positions))
 
 
+def check_columns(sizes: Shape, window: Window, spatial: Shape) -> None:
+    """`sizes` leaves out the batch."""
+    count, taps = math.prod(window.output(spatial)), math.prod(window.sizes)
+    if len(sizes) != 2 or sizes[0] % taps or sizes[1] != count:
+        raise ShapeError(
+            f"a window of {window.sizes} over {spatial} takes columns [N, C * {taps}, {count}], "
+            f"not [N, {', '.join(map(str, sizes))}]"
+        )
+
+
 def fold(columns: Words, window: Window, spatial: Shape) -> Words:
     """The adjoint of `unfold`: images [N, C, *spatial] in which each element is the sum of its copies."""
+    check_columns(columns.shape[1:], window, spatial)
     grid, taps = window.output(spatial), math.prod(window.sizes)
-    if columns.ndim != 3 or columns.shape[1] % taps or columns.shape[2] != math.prod(grid):
-        raise ShapeError(
-            f"a window of {window.sizes} over {spatial} takes columns [N, C * {taps}, {math.prod(grid)}], "
-            f"not {columns.shape}"
-        )
     patches = columns.reshape(len(columns), columns.shape[1] // taps, *window.sizes, *grid)
     images = np.zeros((*patches.shape[:2], *spatial), columns.dtype)
     for tap in itertools.product(*map(range, window.sizes)):

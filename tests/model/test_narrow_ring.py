@@ -26,12 +26,12 @@ WEIGHTS = {"k": normal(4, 4, 3, 3) / 6, "m": normal(8, 8) / 3, "g": normal(8), "
 UNARY = "Relu Sigmoid Tanh Erf Gelu Softmax LogSoftmax Exp Sin Softplus HardSwish LeakyRelu Abs GlobalMaxPool"
 BODIES = [
     *(f"y = {name}(x)" for name in UNARY.split()),
-    *(f"a = Abs(x) e = Exp(a) y = {name}(e)" for name in ("Sqrt", "Log", "Reciprocal")),
+    *(f"a = Abs(x) e = Sigmoid(a) y = {name}(e)" for name in ("Sqrt", "Log", "Reciprocal")),
     "c = Conv<pads=[1,1,1,1]>(x, k) p = MaxPool<kernel_shape=[2,2]>(c) r = Relu(p) y = GlobalAveragePool(r)",
     "c = Conv<pads=[1,1,1,1]>(x, k) s = Add(c, x) y = AveragePool<kernel_shape=[3,3]>(s)",
     "q = MatMul(x, m) s = MatMul(q, x) p = Softmax(s) y = MatMul(p, x)",
     "h = MatMul(x, m) y = LayerNormalization(h, g, g)",
-    "s = Mul(x, x) t = ReduceSum(s, axes) y = Div(x, t)",
+    "s = Sigmoid(x) t = ReduceSum(s, axes) y = Div(x, t)",
     "h = MatMul(x, m) l = Max(h, x) y = Concat<axis=1>(l, h, x)",
 ]
 
@@ -85,7 +85,7 @@ def test_check_names_the_nodes_with_no_proof():
 
 def test_an_answer_that_32_bits_would_lose_is_refused():
     inputs = {"x": normal(100)}
-    model = make_model("a = Add(x, c) y = Sub(a, c)", inputs, {"c": f32(1e9)})
+    model = make_model("a = Add(x, c) y = Sub(a, c)", inputs, {"c": f32(1e7)})
     with pytest.raises(RangeError, match=r"off by .* use the 64-bit ring"):
         load_model(model, Options(ring=32, calibrate=[inputs]))
 

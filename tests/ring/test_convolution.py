@@ -158,7 +158,7 @@ def test_errors_give_the_numbers():
         window.transposed_output([4, 2])
     with pytest.raises(ShapeError, match="6 channels in 4 groups"):
         TransposedConvolution(window, 4).shape((1, 6, 5, 5), (6, 1, 3, 3))
-    with pytest.raises(ShapeError, match=r"\[N, C \* 9, 21\], not \(1, 9, 20\)"):
+    with pytest.raises(ShapeError, match=r"\[N, C \* 9, 21\], not \[N, 9, 20\]"):
         fold(np.zeros((1, 9, 20), np.uint64), window, (5, 5))
 
 

@@ -1,15 +1,15 @@
-"""Transposed convolution, and the operators between images and their patches."""
+"""Transposed convolution, and the sum of patches into images."""
 
 import math
 from dataclasses import replace
 from typing import Any
 
-from mpc_runtime.errors import ShapeError, UnsupportedModelError
+from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.model.operators.windows import PADDINGS, Ints, explicit_window
 from mpc_runtime.model.plan import within_limits
-from mpc_runtime.ops.convolution import col2im, convolve_transposed, im2col
+from mpc_runtime.ops.convolution import col2im, convolve_transposed
 from mpc_runtime.ring.window import Window
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret
@@ -87,16 +87,3 @@ def onnx_col2im(
     window = explicit_window(block_shape.tolist(), strides, dilations, pads)
     within_limits((x.shape[0], x.shape[1] // math.prod(window.sizes), *image_shape.tolist()))
     return col2im(x, window, image_shape.tolist())
-
-
-@operator("Im2Col", internal=True)
-def tiled_im2col(
-    x: Secret, *, kernel_shape: Ints, dilations: Ints = (), pads: Ints = (), strides: Ints = (), tile: Ints = ()
-) -> Secret:
-    """`tile` is the start and stop of the flat positions that are wanted."""
-    if len(tile) not in (0, 2):
-        raise ShapeError(f"a tile is a start and a stop, not {list(tile)}")
-    window, span = explicit_window(kernel_shape, strides, dilations, pads), slice(*tile) if tile else slice(None)
-    positions = range(math.prod(window.output(x.shape[2:])))[span]
-    within_limits((*x.shape[:2], math.prod(window.sizes), len(positions)))
-    return im2col(x, window, span)

@@ -180,7 +180,7 @@ def _compute(
     logs.audit(party.state, "request", **facts, rows=job.request.rows)
     party.running.add(start.id)
     try:
-        outputs = job.loaded.model.run(channel, job.request, inputs)
+        outputs = job.loaded.model.run(channel, job.request, inputs, consume=True)
         party.metrics.rows.inc(job.request.rows)
         return outputs, Traffic(bytes_sent=channel.bytes_sent, rounds=channel.rounds)
     except BaseException:
