@@ -1,4 +1,4 @@
-"""Runs a peer's driver with transposed convolution, which the peer has and its driver lacks: convolution_peer.py DRIVER ..."""
+"""Adds transposed convolution to a peer's driver, and runs it: convolution_peer.py DRIVER ARGUMENTS."""
 
 import importlib
 import os

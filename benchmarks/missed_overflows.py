@@ -34,9 +34,7 @@ def main() -> None:
         for outputs in (1, 2, 4, 16):
             for factor in (16, 1000):
                 refused, wrong = outcomes(cluster, outputs, factor)
-                print(
-                    f"{outputs:2} values a row, {factor:4} times the samples': {refused} of {ROWS} refused, {wrong} wrong"
-                )
+                print(f"{outputs:2} values a row, {factor:4} times as large: {refused} refused, {wrong} wrong")
 
 
 if __name__ == "__main__":
