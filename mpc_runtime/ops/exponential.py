@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ops import logic
 from mpc_runtime.ops.curves import Curve, evaluate
-from mpc_runtime.ops.precise import at_most, halved, offset, precision, room, stepped, times, whole_bits
+from mpc_runtime.ops.precise import at_most, halved, magnitude, offset, precision, room, stepped, times, whole_bits
 from mpc_runtime.ops.roots import Scientific, mantissa_curve, on_mantissa, reciprocal, rsqrt, sqrt, unrounded
 from mpc_runtime.ops.rounding import floor, split_bits
 from mpc_runtime.tensor.formats import Format
@@ -74,17 +74,17 @@ def _power_of_integers(x: Secret, exponent: Secret) -> Secret:
 
 def _real_power(x: Secret, exponent: Secret) -> Secret:
     """exp(y log |x|), with the sign and the zeros put right. What has no real value fails its row."""
-    positive, value, not_negative = x.split_sign()
-    parts = Scientific(unrounded(positive * 2 - value))
+    _, size, not_negative = magnitude(x)
+    parts = Scientific(size)
     y = at_most(exponent.settle(signed=True), room(x) // 2 + 3)
     product = times(times(parts.positive, at_most(logarithm(parts), room(x) - y.bounds.width)), halved(y, 0))
-    magnitude = exp(product.but(format=Format(product.fraction, product.bounds.width))).settle()
+    result = exp(product.but(format=Format(product.fraction, product.bounds.width))).settle()
     whole = floor(y)
     fractional, odd = logic.less(whole, y), split_bits(whole, 1)[1]
     failed = (1 - not_negative) * fractional + (1 - parts.positive) * logic.less(y, np.array(0))
     failed.forbid()
     vanishes = (1 - parts.positive) * logic.less(np.array(0), y)
-    return magnitude * (1 - vanishes - (1 - not_negative) * odd * 2)
+    return result * (1 - vanishes - (1 - not_negative) * odd * 2)
 
 
 def power(x: Secret, exponent: Secret | ArrayLike) -> Secret:

@@ -95,3 +95,10 @@ def stepped(reached: Secret, values: Sequence[int]) -> Secret:
     changes = np.array([ring.word(new - old) for old, new in zip([0, *values], values, strict=False)], ring.dtype)
     share = reached.share.map(lambda bits: bits @ changes)
     return Secret(reached.context, share, 0, Bounds(min(0, *values), max(0, *values)), reached.origin, integer=True)
+
+
+def magnitude(x: Secret) -> tuple[Secret, Secret, Secret]:
+    """The ReLU, |x|, and 1 where x is not negative."""
+    positive, value, sign = x.split_sign()
+    share = positive.share.plus(positive.share).plus(value.share, subtract=True)
+    return positive, real(x, share, value.fraction, Bounds(0, value.bounds.magnitude)), sign

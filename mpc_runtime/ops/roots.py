@@ -8,7 +8,18 @@ from numpy.typing import ArrayLike
 
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ops.curves import FULL_RESOLUTION, Curve, evaluate
-from mpc_runtime.ops.precise import at_most, halved, precision, room, rounded, stepped, times, whole_bits, with_fraction
+from mpc_runtime.ops.precise import (
+    at_most,
+    halved,
+    magnitude,
+    precision,
+    room,
+    rounded,
+    stepped,
+    times,
+    whole_bits,
+    with_fraction,
+)
 from mpc_runtime.ops.rounding import reached, units
 from mpc_runtime.tensor import settling
 from mpc_runtime.tensor.formats import Bounds, Format
@@ -33,7 +44,7 @@ def on_mantissa(curve: Curve, mantissa: Secret, fraction: int, resolution: int =
 
 def curve_times(curve: Curve, mantissa: Secret, power: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
     """The curve's values must be under 4."""
-    fraction = min(precision(power), room(power) - power.bounds.width - 2)
+    fraction = min(precision(power) + 2, room(power) - power.bounds.width - 2)
     return times(power, on_mantissa(curve, mantissa, fraction, resolution))
 
 
@@ -89,17 +100,17 @@ def invert_positive(x: Secret) -> Secret:
     return curve_times(_RECIPROCAL, parts.mantissa(), parts.scale, QUICK_RESOLUTION)
 
 
-def _divisor(x: Secret) -> tuple[Secret, Secret]:
-    """The mantissa of |x|, and the signed power of four that turns x into it. A zero fails its row."""
-    positive, value, sign = x.split_sign()
-    magnitude = halved(positive * 2 - value, 0).but(bounds=Bounds(0, value.bounds.magnitude), format=x.format)
-    parts = Scientific(at_most(magnitude, x.context.engine.ring.bits // 2 + 1))
+def _divisor(x: Secret) -> tuple[Scientific, Callable[[Secret], Secret]]:
+    """|x|, and what gives another number the sign of x. A zero fails its row."""
+    _, size, not_negative = magnitude(x)
+    parts = Scientific(at_most(size.but(format=x.format), room(x) - precision(x)))
     (1 - parts.positive).forbid()
-    return parts.mantissa(), parts.scale if x.bounds.low >= 0 else times(sign * 2 - 1, parts.scale)
+    return parts, lambda other: other if x.bounds.low >= 0 else times(not_negative * 2 - 1, other)
 
 
 def reciprocal(x: Secret) -> Secret:
-    return curve_times(_RECIPROCAL, *_divisor(x))
+    parts, signed = _divisor(x)
+    return curve_times(_RECIPROCAL, parts.mantissa(), signed(parts.scale))
 
 
 def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
@@ -108,13 +119,15 @@ def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
         if not np.all(b):
             raise RangeError("a secret is divided by a public zero; check the divisor")
         return a * np.divide(1.0, b)
-    mantissa, scale = _divisor(b)
-    top = a.settle() if isinstance(a, Secret) else b.from_public(b.context, np.asarray(a, float))
+    parts, signed = _divisor(b)
+    top, scale = a.settle() if isinstance(a, Secret) else b.from_public(b.context, np.asarray(a, float)), parts.scale
     # Scaling comes first, since a small numerator over a small divisor would lose its last places otherwise.
     quotient = b.context.format
     width = min(quotient.width + 4, room(b) - precision(b) - 1)
     kept = Format(width - whole_bits(quotient) - 2, width)
     if not settling.fits(room(b) + 3, top.fraction + scale.fraction, top.bounds * scale.bounds, kept):
-        top = at_most(top, room(b) - scale.bounds.width + 1)
-    moved = times(scale, halved(top, 0)).settle(kept, signed=width < quotient.width + 4)
-    return times(moved, on_mantissa(_RECIPROCAL, mantissa, precision(b)))
+        scale = parts.power(-1)  # twice; in between lies the geometric mean of the numerator and the result
+        most, whole = room(b) + 1 - scale.bounds.width, (whole_bits(top.format) + whole_bits(kept) + 1) // 2
+        top = times(scale, halved(at_most(top, most), 0)).settle(Format(most - whole, most), signed=True)
+    moved = times(signed(scale), halved(top, 0)).settle(kept, signed=width < quotient.width + 4)
+    return times(moved, on_mantissa(_RECIPROCAL, parts.mantissa(), precision(b)))

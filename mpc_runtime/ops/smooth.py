@@ -7,7 +7,18 @@ from fractions import Fraction
 import numpy as np
 
 from mpc_runtime.ops.curves import FULL_RESOLUTION, PI, Curve, evaluate, series
-from mpc_runtime.ops.precise import at_most, offset, precision, real, room, rounded, times, whole_bits, with_fraction
+from mpc_runtime.ops.precise import (
+    at_most,
+    magnitude,
+    offset,
+    precision,
+    real,
+    room,
+    rounded,
+    times,
+    whole_bits,
+    with_fraction,
+)
 from mpc_runtime.ops.roots import divide
 from mpc_runtime.tensor.formats import Bounds, Format
 from mpc_runtime.tensor.secret import Secret
@@ -80,18 +91,11 @@ def _plus_line(bend: Secret, line: Secret) -> Secret:
     return rounded(bend, bend.context.format.fraction) + line
 
 
-def _magnitude(x: Secret) -> tuple[Secret, Secret, Secret]:
-    """The ReLU, |x|, and 1 where x is not negative."""
-    positive, value, sign = x.split_sign()
-    share = positive.share.plus(positive.share).plus(value.share, subtract=True)
-    return positive, real(x, share, value.fraction, Bounds(0, value.bounds.magnitude)), sign
-
-
 def _mirrored(curve: Curve, x: Secret, stretch: int = 1) -> Secret:
     """For a function with f(x) = x + f(-x), only the negative half needs a curve."""
-    positive, magnitude, _ = _magnitude(x)
-    resolution = min(FULL_RESOLUTION, magnitude.fraction - (stretch - 1).bit_length())  # no wider than x
-    return _plus_line(_on(curve, magnitude * -stretch, resolution), positive)
+    positive, size, _ = magnitude(x)
+    resolution = min(FULL_RESOLUTION, size.fraction - (stretch - 1).bit_length())  # no wider than x
+    return _plus_line(_on(curve, size * -stretch, resolution), positive)
 
 
 def sigmoid(x: Secret) -> Secret:
@@ -141,8 +145,8 @@ def cos(x: Secret) -> Secret:
 
 def atan(x: Secret) -> Secret:
     """Past 1, it is a right angle less the arctangent of 1 / x."""
-    _, magnitude, sign = _magnitude(x)
-    small, excess, steep = _split_at(magnitude.but(format=x.format), 1)
+    _, size, sign = magnitude(x)
+    small, excess, steep = _split_at(size.but(format=x.format), 1)
     wide = excess.format
     ratio = divide(small.but(format=wide), offset(excess, 1).but(format=wide))
     angle = rounded(_on(_ARCTANGENT, ratio), precision(x))

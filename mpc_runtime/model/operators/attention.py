@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -92,7 +93,7 @@ def attention(
     q, k, v, mask, past_key, past_value, lengths = (*inputs, *[""] * 4)[:7]
     is_bool = bool(mask) and graph.element_type(mask) == 9
     bias, hidden = ("", graph.then(step, "Not", [mask])) if is_bool else (mask, "")
-    attributes = {
+    attributes: dict[str, Any] = {
         "heads": [q_num_heads, kv_num_heads],
         "window": [left_window_size, 0 if is_causal else right_window_size],
         "scale": scale,
@@ -176,7 +177,7 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
 ) -> None:
     angles = [graph.then(step, "Gather", [table, positions]) if positions else table for table in (cosines, sines)]
-    attributes = {"interleaved": bool(interleaved), "heads": num_heads, "turned": rotary_embedding_dim}
+    attributes: dict[str, Any] = {"interleaved": bool(interleaved), "heads": num_heads, "turned": rotary_embedding_dim}
     graph.then(step, "Rotate", [x, *angles], step.outputs[0], **attributes)
 
 
