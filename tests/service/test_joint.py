@@ -114,6 +114,14 @@ def test_inputs_that_do_not_fit_each_other_fail_for_all(market):
         assert isinstance(error, mpc.InputError) and "lots=3" in str(error)
 
 
+@pytest.mark.filterwarnings("ignore:the model's owner has declared")
+def test_an_input_is_public_only_if_every_client_expects_that(market):
+    market.deploy(auction, "open", example_inputs=(ROW, ROW), public_inputs=["b"])
+    assert "nothing was sent" in str(join(market, "bob", mpc.new_request_id(), model="open"))
+    carol = together(market, **{name: {"model": "open", "public_inputs": ["b"]} for name in market.clients})[2]
+    np.testing.assert_allclose(carol["price"], [3.75, 2.5, 5], atol=1e-4)
+
+
 def test_a_row_cap_binds_every_client(market):
     market.owner.set_row_cap("auction", "carol", 0)
     try:

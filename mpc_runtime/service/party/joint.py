@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from mpc_runtime.errors import BusyError, DeadlineError, InputError, MpcError, RefusedError
-from mpc_runtime.model.plan import Plan, Request
+from mpc_runtime.model.plan import Constant, Plan, Request
 from mpc_runtime.model.sharing import FRACTIONS, PASSED
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.service.formats.arrays import Arrays, decode_arrays, encode_arrays
@@ -28,6 +28,7 @@ from mpc_runtime.transport.scope import Scope, wait_until
 class _Part:
     nonce: str  # fresh with each pair of shares, so that the halves of two attempts never meet
     share: Arrays
+    public: dict[str, Constant]
 
 
 @dataclass
@@ -54,10 +55,10 @@ class JointRequests:
         check_request_id(infer.id)
         party.store.check_usable(infer.model.name, infer.model.version)
         plan = party.models.get(infer.model.name, infer.model.version).card.plan
-        terms.check(plan, party.membership.cluster.client_names, client, own.shapes)
+        terms.check(plan, party.membership.cluster.client_names, client, [*own.shapes, *own.public])
         self._ledger.check(infer.id, infer.model.name, client, own.rows)
         with self._holding(body.remaining):
-            part = _Part(check_identifier(infer.nonce, "nonce"), decode_arrays(body))
+            part = _Part(check_identifier(infer.nonce, "nonce"), decode_arrays(body), own.public)
             held = {name: (array.shape, array.dtype) for name, array in part.share.items()}
             if held != {name: (shape, Ring(plan.ring).dtype) for name, shape in own.shapes.items()}:
                 raise InputError("the input shares do not match the request; share the input again")
@@ -131,7 +132,8 @@ class JointRequests:
     def _evaluate(self, terms: Terms, infer: Infer, parts: list[_Part]) -> tuple[Arrays, Traffic]:
         party, (first, *others) = self._party, terms.clients
         share = {name: array for part in parts for name, array in part.share.items()}
-        request, body = Request({name: array.shape for name, array in share.items()}), encode_arrays(share)
+        public = {name: constant for part in parts for name, constant in part.public.items()}
+        request, body = Request({name: array.shape for name, array in share.items()}, public), encode_arrays(share)
         digest = hashlib.sha256(terms.to_bytes() + "".join(part.nonce for part in parts).encode()).digest()
         start = Start(id=infer.id, model=infer.model, request=request.to_bytes(), client=first, terms=digest)
         job = requests.prepare(party, self._ledger, start, body.size)
