@@ -16,7 +16,7 @@ COPY mpc_runtime /source/mpc_runtime
 RUN pip install --quiet --no-deps /source \
     && useradd --uid 10001 --user-group --home-dir /tmp mpc \
     && install -d -o mpc -g mpc -m 700 /cache /party /state /cluster \
-       /cluster/party0 /cluster/party1 /cluster/party2 /cluster/owner /cluster/client
+       /cluster/party0 /cluster/party1 /cluster/party2 /cluster/dealer /cluster/owner /cluster/client
 USER 10001:10001
 
 # On another kind of processor, a party compiles again before it reports ready.

@@ -76,14 +76,17 @@ services:
   #
   #   docker compose --profile 2pc up -d pair0 pair1
   #   docker compose --profile 2pc run --rm pair-client demo --cluster /cluster
+  #
+  # With MPC_PAIR_PROTOCOL=2pc-dealer set before it has keys, pair-client is also its dealer.
   pair-init:
     <<: *init
     profiles: [2pc]
-    command: [--protocol, 2pc, --addresses, "pair0:7100,pair1:7101"]
+    command: [--protocol, "${MPC_PAIR_PROTOCOL:-2pc}", --addresses, "pair0:7100,pair1:7101"]
     volumes:
       - pair-cluster:/cluster
       - pair0:/cluster/party0
       - pair1:/cluster/party1
+      - pair-dealer:/cluster/dealer
       - pair-owner:/cluster/owner
       - pair-client:/cluster/client
 
@@ -100,7 +103,7 @@ services:
 
   pair-client:
     <<: *client
-    volumes: ["pair-owner:/cluster/owner", "pair-client:/cluster/client", /cache]
+    volumes: ["pair-dealer:/cluster/dealer", "pair-owner:/cluster/owner", "pair-client:/cluster/client", /cache]
     depends_on:
       pair0: {condition: service_healthy}
       pair1: {condition: service_healthy}
@@ -115,5 +118,6 @@ volumes:
   pair-cluster:
   pair0:
   pair1:
+  pair-dealer:
   pair-owner:
   pair-client:

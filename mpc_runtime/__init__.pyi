@@ -7,6 +7,7 @@ from .errors import ApprovalError as ApprovalError
 from .errors import BusyError as BusyError
 from .errors import DeadlineError as DeadlineError
 from .errors import InputError as InputError
+from .errors import MaterialError as MaterialError
 from .errors import ModelError as ModelError
 from .errors import MpcError as MpcError
 from .errors import PartyError as PartyError
@@ -28,10 +29,13 @@ from .service.client.asynchronous import AsyncModel as AsyncModel
 from .service.client.asynchronous import connect_async as connect_async
 from .service.client.client import Client as Client
 from .service.client.client import connect as connect
+from .service.client.dealer import Dealt as Dealt
+from .service.client.dealer import deal as deal
 from .service.client.model import RemoteModel as RemoteModel
 from .service.client.status import ClusterStatus as ClusterStatus
 from .service.client.status import LinkStatus as LinkStatus
 from .service.client.status import PartyStatus as PartyStatus
+from .service.client.status import StockStatus as StockStatus
 from .service.formats.bundles import read_card as read_card
 from .service.formats.bundles import share_model as share_model
 from .service.formats.headers import ModelCard as ModelCard

@@ -53,6 +53,10 @@ class QuotaError(RefusedError):
     """A request would take a client past its cap on rows."""
 
 
+class MaterialError(RefusedError):
+    """The parties have used up the dealer's material for a request of these shapes."""
+
+
 class ApprovalError(RefusedError):
     """A deployed version waits for an operator's approval."""
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +77,11 @@ def _roles(
     folder: Path | None, protocol: str, progress: terminal.Progress
 ) -> Iterator[tuple["mpc.Client", "mpc.Client"]]:
     if folder:
-        with mpc.connect(folder / "owner") as owner, mpc.connect(folder / "client") as client:
+        with mpc.connect(folder / "owner") as owner, mpc.connect(folder / "client") as client, ExitStack() as stack:
+            if (folder / "dealer" / "cluster.toml").exists():
+                from mpc_runtime.service.client.dealer import dealing_for
+
+                stack.enter_context(dealing_for([client], folder / "dealer"))
             yield owner, client
     else:
         with mpc.LocalCluster(protocol, progress=progress) as cluster:

@@ -11,7 +11,7 @@ import mpc_runtime as mpc
 from mpc_runtime.cli import options, terminal
 from mpc_runtime.cli.base import Group, command
 
-_ROLES = click.Choice(["party0", "party1", "party2", "owner", "client"])
+_ROLES = click.Choice(["party0", "party1", "party2", "dealer", "owner", "client"])
 _days = click.option(
     "--days",
     type=click.IntRange(1, 36500),

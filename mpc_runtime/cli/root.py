@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from mpc_runtime.cli import check, client, demo, inspection, keys, local, models, owner, party, status
+from mpc_runtime.cli import check, client, dealer, demo, inspection, keys, local, models, owner, party, status
 from mpc_runtime.cli.base import Group, command
 from mpc_runtime.version import __version__
 
@@ -26,6 +26,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "On this machine": [demo.demo, local.run, check.check, inspection.inspect, completion],
     "Operators": [keys.init, keys.cluster, keys.renew, party.party, party.ready, status.status],
     "Model owners": [owner.deploy, owner.share_model, models.models],
+    "Dealers": [dealer.deal],
     "Clients": [client.infer, client.share_input, client.submit, client.fetch, client.reconstruct],
 }
 

@@ -59,9 +59,22 @@ def status(ctx: click.Context, folder: Path, bandwidth: bool, wait: float | None
         f"Cluster {found.cluster[:8]} ({found.protocol}) is {'healthy' if found.healthy else 'NOT healthy'}.\n",
         terminal.aligned([header, *parties]) + "\n",
         terminal.aligned([("LANE", "LINK", "STATE", "ROUND TRIP", "BANDWIDTH"), *links]),
+        *_stock(found),
         *(f"\n{problem}" for problem in dict.fromkeys([*problems, *_expiring(found)])),
     )
     ctx.exit(0 if found.healthy else EXIT_STATUS[PartyError])
+
+
+def _stock(found: "mpc.ClusterStatus") -> list[str]:
+    from mpc_runtime.engines.protocols import protocol_named
+
+    rows = [
+        (each.lane, each.party, each.model, each.shapes, each.units, terminal.size(each.size)) for each in found.stock
+    ]
+    if rows:
+        return ["\n" + terminal.aligned([("LANE", "PARTY", "MODEL", "MATERIAL FOR", "UNITS", "SIZE"), *rows])]
+    advice = "\nThe parties hold no material. The dealer makes it with `mpc-runtime deal`."
+    return [advice] if found.healthy and protocol_named(found.protocol).has_dealer else []
 
 
 def _duration(seconds: float | None) -> str | None:

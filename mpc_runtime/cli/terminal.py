@@ -18,6 +18,7 @@ STAGES = {
     "sharing": "Splitting the weights into shares",
     "uploading": "Sending shares to the parties",
     "computing": "Computing on shares",
+    "dealing": "Dealing",
     "simulating": "Simulating in fixed point",
     "rows": "Rows",
 }

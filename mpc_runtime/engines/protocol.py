@@ -100,10 +100,16 @@ class Protocol(ABC):
     name: str
     parties: int
     client_computes = False  # the client is the last party, which holds no weights
+    has_dealer = False  # the last party does its part beforehand
+
+    @property
+    def holders(self) -> int:
+        """The parties that get a bundle from the owner."""
+        return self.parties - self.client_computes
 
     @property
     def servers(self) -> int:
-        return self.parties - self.client_computes
+        return self.holders - self.has_dealer
 
     def split_addends(self, words: Words) -> list[Words]:
         """Shares of a weight that is no operand, for the evaluators that hold weights."""

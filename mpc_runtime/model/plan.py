@@ -170,6 +170,11 @@ class Request(Record, frozen=True):
         """The longest first axis among the inputs."""
         return max([1, *(shape[0] for shape in self.shapes.values() if shape)])
 
+    @property
+    def label(self) -> str:
+        shapes = [f"{name}{list(shape)}" for name, shape in sorted(self.shapes.items())]
+        return " ".join([*shapes, *(f"{name}={x.array.tolist()}"[:60] for name, x in sorted(self.public.items()))])
+
     def check(self, plan: Plan) -> None:
         names = [port.name for port in plan.inputs]
         shapes = self.shapes | {name: constant.shape for name, constant in self.public.items()}

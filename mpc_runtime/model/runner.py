@@ -19,7 +19,7 @@ from mpc_runtime.transport.channel import Channel
 
 _FORMS = 2  # a live tensor may be held both as a share and as an operand
 _SCRATCH_COPIES = 4  # of the largest tensor, within one operator
-_BUFFER_BYTES = 4 << 20
+BUFFER_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def estimate(plan: Plan, protocol: Protocol, request: Request) -> Cost:
         alive = max(alive, sum(x.size for x in values.values()))
 
     execute(plan, engine, request, {}, {}, observe)
-    memory = (_FORMS * alive + _SCRATCH_COPIES * engine.largest) * plan.ring // 8 + _BUFFER_BYTES + tariff.working_bytes
+    memory = (_FORMS * alive + _SCRATCH_COPIES * engine.largest) * plan.ring // 8 + BUFFER_BYTES + tariff.working_bytes
     return Cost(engine.traffic.bytes_sent, engine.traffic.rounds, memory)
 
 
@@ -66,7 +66,7 @@ class LoadedModel:
 
     def __init__(self, plan: Plan, protocol: Protocol, party: int, arrays: Arrays) -> None:
         self._plan, self._protocol, self._party, self._ring = plan, protocol, party, Ring(plan.ring)
-        weights = plan.weights if party < protocol.servers else ()
+        weights = plan.weights if party < protocol.holders else ()
         operands = {weight.name: weight.shape for weight in weights if weight.gain}
         shapes = {weight.name: weight.shape for weight in weights if weight.gain or party < EVALUATORS}
         held = {**arrays, **protocol.load_operands(party, self._ring, operands, arrays)}
@@ -78,12 +78,15 @@ class LoadedModel:
     def estimate(self, request: Request) -> Cost:
         return self._estimate(request.to_bytes())
 
-    def run(self, channel: Channel, request: Request, inputs: Arrays, consume: bool = False) -> Arrays:
-        """This party's part in one request. A party that is no evaluator has no inputs, and gives no answer."""
+    def check(self, request: Request, inputs: Arrays) -> None:
         request.check(self._plan)
         shapes = request.shapes if self._party < EVALUATORS else {}
         if len(inputs) != len(shapes) or not _holds(inputs, shapes, self._ring):
             raise InputError("the input shares do not match the request; share the input again")
+
+    def run(self, channel: Channel, request: Request, inputs: Arrays, consume: bool = False) -> Arrays:
+        """This party's part in one request. A party that is no evaluator has no inputs, and gives no answer."""
+        self.check(request, inputs)
         engine = self._protocol.engine(self._party, self._ring, channel)
         answer = execute(self._plan, engine, request, self._weights, inputs, consume=consume)
         channel.flush()

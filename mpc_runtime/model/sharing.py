@@ -44,7 +44,7 @@ def encode_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request,
     if not isinstance(inputs, Mapping):
         raise InputError(f"pass the inputs as a dictionary with the keys {[port.name for port in plan.inputs]}")
     arrays = {name: as_numbers(f"input {name!r}", value) for name, value in inputs.items()}
-    public = {p.name: _public(p, arrays[p.name]) for p in plan.inputs if p.public and p.name in arrays}
+    public = {p.name: public_constant(p, arrays[p.name]) for p in plan.inputs if p.public and p.name in arrays}
     request = Request({name: array.shape for name, array in arrays.items() if name not in public}, public)
     request.check(plan)
     for port in plan.inputs:
@@ -54,7 +54,7 @@ def encode_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request,
     }
 
 
-def _public(port: Port, array: Words) -> Constant:
+def public_constant(port: Port, array: Words) -> Constant:
     with np.errstate(all="ignore"):
         held = array.astype(port.dtype)
     if port.integer and (held != array).any():

@@ -36,7 +36,7 @@ class LocalCluster:
     """Starts the parties and returns. The first call that needs them waits until they are ready.
 
     One machine sees every share, so this is for development, tests and measurement. `settings` are those of party.toml.
-    `clients` names further clients, for joint requests.
+    `clients` names further clients, for joint requests. Under 2pc-dealer, it deals what its clients' requests need.
     """
 
     def __init__(
@@ -170,6 +170,11 @@ class LocalCluster:
         self.owner: Client = cleanup.enter_context(Client(self.folder / "owner", ready=self.wait))
         self.client: Client = cleanup.enter_context(Client(self.folder / "client", ready=self.wait))
         self.clients = {name: cleanup.enter_context(Client(self.folder / name, ready=self.wait)) for name in clients}
+        if protocol_named(self.protocol).has_dealer:
+            from mpc_runtime.service.client.dealer import dealing_for
+
+            members = [self.owner, self.client, *self.clients.values()]
+            cleanup.enter_context(dealing_for(members, self.folder / "dealer", self.wait))
 
 
 def _reserve_port(cleanup: ExitStack) -> str:

@@ -23,7 +23,7 @@ class Hello(_message.Message):
     def __init__(self, wire_version: _Optional[int] = ..., cluster: _Optional[str] = ..., lane: _Optional[int] = ..., software_version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., max_running: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("ping", "status", "list_models", "describe", "infer", "submit", "fetch", "forget", "stage", "check", "activate", "remove", "set_cap", "usage", "start", "finish", "body_size", "body")
+    __slots__ = ("ping", "status", "list_models", "describe", "infer", "submit", "fetch", "forget", "stage", "check", "activate", "remove", "set_cap", "usage", "dealers_bundle", "add_material", "start", "finish", "body_size", "body")
     PING_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     LIST_MODELS_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,8 @@ class Call(_message.Message):
     REMOVE_FIELD_NUMBER: _ClassVar[int]
     SET_CAP_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
+    DEALERS_BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    ADD_MATERIAL_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
     BODY_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -56,11 +58,13 @@ class Call(_message.Message):
     remove: ModelName
     set_cap: Cap
     usage: ModelName
+    dealers_bundle: ModelName
+    add_material: Empty
     start: Start
     finish: Empty
     body_size: int
     body: bytes
-    def __init__(self, ping: _Optional[_Union[Empty, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., describe: _Optional[_Union[ModelName, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., submit: _Optional[_Union[Empty, _Mapping]] = ..., fetch: _Optional[_Union[RequestId, _Mapping]] = ..., forget: _Optional[_Union[RequestId, _Mapping]] = ..., stage: _Optional[_Union[Stage, _Mapping]] = ..., check: _Optional[_Union[ModelName, _Mapping]] = ..., activate: _Optional[_Union[ModelName, _Mapping]] = ..., remove: _Optional[_Union[ModelName, _Mapping]] = ..., set_cap: _Optional[_Union[Cap, _Mapping]] = ..., usage: _Optional[_Union[ModelName, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., finish: _Optional[_Union[Empty, _Mapping]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, ping: _Optional[_Union[Empty, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., describe: _Optional[_Union[ModelName, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., submit: _Optional[_Union[Empty, _Mapping]] = ..., fetch: _Optional[_Union[RequestId, _Mapping]] = ..., forget: _Optional[_Union[RequestId, _Mapping]] = ..., stage: _Optional[_Union[Stage, _Mapping]] = ..., check: _Optional[_Union[ModelName, _Mapping]] = ..., activate: _Optional[_Union[ModelName, _Mapping]] = ..., remove: _Optional[_Union[ModelName, _Mapping]] = ..., set_cap: _Optional[_Union[Cap, _Mapping]] = ..., usage: _Optional[_Union[ModelName, _Mapping]] = ..., dealers_bundle: _Optional[_Union[ModelName, _Mapping]] = ..., add_material: _Optional[_Union[Empty, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., finish: _Optional[_Union[Empty, _Mapping]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("failure", "progress", "traffic", "state", "usage", "found", "body_size", "body")
@@ -169,20 +173,36 @@ class Status(_message.Message):
     def __init__(self, links: bool = ..., bandwidth: bool = ...) -> None: ...
 
 class PartyState(_message.Message):
-    __slots__ = ("software_version", "certificate_expires", "running", "queued", "models", "links")
+    __slots__ = ("software_version", "certificate_expires", "running", "queued", "models", "links", "stock")
     SOFTWARE_VERSION_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_EXPIRES_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     QUEUED_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
+    STOCK_FIELD_NUMBER: _ClassVar[int]
     software_version: str
     certificate_expires: str
     running: int
     queued: int
     models: int
     links: _containers.RepeatedCompositeFieldContainer[LinkState]
-    def __init__(self, software_version: _Optional[str] = ..., certificate_expires: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., models: _Optional[int] = ..., links: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ...) -> None: ...
+    stock: _containers.RepeatedCompositeFieldContainer[Stock]
+    def __init__(self, software_version: _Optional[str] = ..., certificate_expires: _Optional[str] = ..., running: _Optional[int] = ..., queued: _Optional[int] = ..., models: _Optional[int] = ..., links: _Optional[_Iterable[_Union[LinkState, _Mapping]]] = ..., stock: _Optional[_Iterable[_Union[Stock, _Mapping]]] = ...) -> None: ...
+
+class Stock(_message.Message):
+    __slots__ = ("model", "version", "request", "units", "size")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    UNITS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: str
+    request: bytes
+    units: int
+    size: int
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[str] = ..., request: _Optional[bytes] = ..., units: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class LinkState(_message.Message):
     __slots__ = ("peer", "error", "round_trip_seconds", "bytes_per_second", "state")

@@ -43,6 +43,10 @@ class Channel:
     def __init__(self, links: Mapping[int, Link]) -> None:
         self._streams = {peer: _Stream(link) for peer, link in links.items()}
         self.bytes_sent = 0
+        self.counted = True  # a dealer's frames are stored, and are no part of a request's traffic
+
+    def connect(self, peer: int, link: Link) -> None:
+        self._streams[peer] = _Stream(link)
 
     @property
     def rounds(self) -> int:
@@ -61,7 +65,7 @@ class Channel:
                 self.flush()
             stream.outgoing.append(piece)
             stream.outgoing_bytes += len(piece)
-            self.bytes_sent += len(piece)
+            self.bytes_sent += len(piece) * self.counted
 
     def flush(self) -> None:
         """Send what is buffered, to every peer: one of them may wait for another, which waits for us."""

@@ -1,4 +1,4 @@
-"""The `3pc` protocol: the helper is a live third party."""
+"""`3pc`, where the helper is a live third party, and `2pc-dealer`, where it has run beforehand."""
 
 from collections.abc import Mapping
 
@@ -48,4 +48,13 @@ class ThreeParty(Protocol):
     def tariff(self, ring: Ring) -> Tariff:
         from mpc_runtime.engines.assisted.tariff import AssistedTariff
 
-        return AssistedTariff(ring)
+        return AssistedTariff(ring, live=not self.has_dealer)
+
+
+class Dealt(ThreeParty):
+    name = "2pc-dealer"
+    has_dealer = True
+
+    def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
+        channel.counted = party != HELPER
+        return super().engine(party, ring, channel)

@@ -13,16 +13,21 @@ from mpc_runtime.engines.spline import Spline
 from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.planes import plane_words
 from mpc_runtime.ring.prg import KEY_BYTES
-from mpc_runtime.ring.words import Shape, spans
+from mpc_runtime.ring.words import Ring, Shape, spans
 
 
 class AssistedTariff(Tariff):
+    def __init__(self, ring: Ring, live: bool) -> None:
+        """What the helper deals counts only if it is `live`."""
+        super().__init__(ring)
+        self._live = live
+
     def start(self) -> Traffic:
-        return Traffic(5 * KEY_BYTES, 1)
+        return Traffic(KEY_BYTES, 1) + self._dealt(4 * KEY_BYTES)
 
     def operands(self, *values: Share) -> Traffic:
         exchange = Traffic(0, sum(1 for _ in rounds_of([value.size for value in values])))
-        return sum((self.release(value) + self._words(value.size, 2) for value in values), exchange)
+        return sum((self.release(value) + self._exchanged(value.size) for value in values), exchange)
 
     def product(self, bilinear: Bilinear, a: Shape, b: Shape) -> Traffic:
         return Traffic()
@@ -34,38 +39,45 @@ class AssistedTariff(Tariff):
         return _opening(x.size, cut) + self._words(x.size) + self._tops(x.size, cut)
 
     def relu(self, x: Share, cut: Cut) -> Traffic:
-        return _opening(x.size, cut) + _sign(x.size, cut) + self._words(3 * x.size) + self._tops(2 * x.size, cut)
+        return _opening(x.size, cut) + self._sign(x.size, cut) + self._words(3 * x.size) + self._tops(2 * x.size, cut)
 
     def split_sign(self, x: Share, cut: Cut) -> Traffic:
         return self.relu(x, cut)
 
     def non_negative(self, x: Share, cut: Cut) -> Traffic:
-        return _opening(x.size, cut) + _sign(x.size, cut) + self._words(x.size)
+        return _opening(x.size, cut) + self._sign(x.size, cut) + self._words(x.size)
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic:
         traffic, compared = Traffic(), Cut(0, compared_width(cut, spline))
         for count in (span.stop - span.start for span in spans(x.size, SPLINE_SLICE)):
-            traffic += _opening(count, cut) + _sign(count << spline.gated, compared) + self._words(3 * count, 3)
-            traffic += Traffic(message_bytes(math.prod(selector_shape(count, spline)), 32), 1)
+            traffic += _opening(count, cut) + self._sign(count << spline.gated, compared) + self._words(3 * count)
+            traffic += self._dealt(message_bytes(math.prod(selector_shape(count, spline)), 32))
+            traffic += self._exchanged(3 * count) + Traffic(0, 1)
         return traffic
 
     def release(self, x: Share) -> Traffic:
         return self._words(x.size if x.spread else 0)
 
-    def _words(self, count: int, senders: int = 1) -> Traffic:
-        return Traffic(senders * message_bytes(count, self.ring.bits))
+    def _dealt(self, size: int) -> Traffic:
+        return Traffic(size if self._live else 0)
+
+    def _exchanged(self, count: int) -> Traffic:
+        return Traffic(2 * message_bytes(count, self.ring.bits))
+
+    def _words(self, count: int) -> Traffic:
+        return self._dealt(message_bytes(count, self.ring.bits))
 
     def _tops(self, count: int, cut: Cut) -> Traffic:
-        return Traffic(message_bytes(count, self.ring.bits - cut.width))
+        return self._dealt(message_bytes(count, self.ring.bits - cut.width))
+
+    def _sign(self, count: int, cut: Cut) -> Traffic:
+        sent, dealt, rounds, gates = 2, code_planes(cut.width), 1, len(digit_sizes(cut.width))
+        while gates := gates // 3:
+            opened, products = gate_planes(gates)
+            sent, dealt, rounds = sent + 2 * opened, dealt + products, rounds + 1
+        plane_bytes = 8 * plane_words(count)
+        return Traffic(sent * plane_bytes, rounds * -(-count // SLICE)) + self._dealt(dealt * plane_bytes)
 
 
 def _opening(count: int, cut: Cut) -> Traffic:
     return Traffic(2 * message_bytes(count, cut.width), -(-count // SLICE))
-
-
-def _sign(count: int, cut: Cut) -> Traffic:
-    planes, rounds, gates = code_planes(cut.width) + 2, 1, len(digit_sizes(cut.width))
-    while gates := gates // 3:
-        opened, dealt = gate_planes(gates)
-        planes, rounds = planes + 2 * opened + dealt, rounds + 1
-    return Traffic(8 * planes * plane_words(count), rounds * -(-count // SLICE))

@@ -10,7 +10,7 @@ import msgspec
 from mpc_runtime.errors import InputError, RefusedError, StaleModelError
 from mpc_runtime.service import wire
 from mpc_runtime.service.client import deployment, submission
-from mpc_runtime.service.client.connections import ANSWER_SECONDS, Connections, in_parallel, time_limit
+from mpc_runtime.service.client.connections import ANSWER_SECONDS, Connections, Supply, in_parallel, time_limit
 from mpc_runtime.service.client.model import RemoteModel, fetch_card
 from mpc_runtime.service.client.status import ClusterStatus, cluster_status
 from mpc_runtime.service.files import PathLike
@@ -43,6 +43,10 @@ class Client:
 
     def close(self) -> None:
         self._connections.close()
+
+    def supply_with(self, supply: Supply) -> None:
+        """For development, where one process plays the dealer too."""
+        self._connections.supply = supply
 
     def model(self, name: str, version: str | None = None) -> RemoteModel:
         """With a version, or its first 8 digits or more, nothing else is ever run under this name."""

@@ -11,9 +11,11 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from typing import NamedTuple, TypeVar
 
-from mpc_runtime.errors import BusyError, DeadlineError, InputError, MpcError, PartyError, QuotaError
+from mpc_runtime.errors import BusyError, DeadlineError, InputError, MaterialError, MpcError, PartyError, QuotaError
+from mpc_runtime.model.plan import Request
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import Body
+from mpc_runtime.service.formats.headers import ModelCard
 from mpc_runtime.service.party.settings import check_proxy
 from mpc_runtime.service.party_pb2 import Call, Empty, Hello, Reply
 from mpc_runtime.service.trust.membership import Membership, View
@@ -25,6 +27,8 @@ ANSWER_SECONDS = 660  # for a live party, which may be loading a model; a dead o
 _REUSE_SECONDS = 30  # parties close a session after twice as long
 _SHUN_SECONDS = 10
 _T = TypeVar("_T")
+# Has a dealer make material for a request that is about to be sent, given its lane, model and id.
+Supply = Callable[[int, ModelCard, str, Request], None]
 
 
 class _Idle(NamedTuple):
@@ -44,6 +48,7 @@ class Connections:
         self._in_flight: Counter[int] = Counter()
         self._shunned: dict[int, float] = {}
         self._closed = False
+        self.supply: Supply | None = None
         self._pid = os.getpid()
 
     @property
@@ -86,8 +91,15 @@ class Connections:
             with stream.within(ANSWER_SECONDS):
                 return wire.receive(stream, Reply)
 
+    def stock_up(self, lane: int, card: ModelCard, request_id: str, request: Request) -> float:
+        """Returns the seconds that dealing took, which are not the request's."""
+        began = time.perf_counter()
+        if self.supply:
+            self.supply(lane, card, request_id, request)
+        return time.perf_counter() - began
+
     def on_any_lane(self, attempt: Callable[[int], _T]) -> _T:
-        """Try the least busy lane first, and go on to the next if it is down, full or out of rows."""
+        """Try the least busy lane first, and go on to the next if it is down, full, or out of rows or material."""
         untried, errors = set(self.lanes), list[MpcError]()
         while untried:
             with self._lock:
@@ -97,7 +109,7 @@ class Connections:
             untried.remove(lane)
             try:
                 return attempt(lane)
-            except (PartyError, BusyError, QuotaError) as error:
+            except (PartyError, BusyError, QuotaError, MaterialError) as error:
                 if isinstance(error, PartyError):
                     self._shunned[lane] = time.monotonic() + _SHUN_SECONDS
                 errors.append(error if len(self.lanes) == 1 else type(error)(f"lane {lane}: {error}"))

@@ -20,7 +20,8 @@ Bundles = Mapping[int, Callable[[], Body]]
 
 
 def bundles_in(view: View, folder: Path) -> tuple[ModelCard, Bundles]:
-    paths = {party: path for party in range(view.cluster.parties) if (path := bundle_path(folder, party)).exists()}
+    holders = range(len(view.cluster.holders))
+    paths = {party: path for party in holders if (path := bundle_path(folder, party)).exists()}
     cards = {path: container.open_file(path, Bundle)[0].card for path in paths.values()}
     if (folder / CARD_FILE).exists():
         cards[folder / CARD_FILE] = read_card(folder)
@@ -35,7 +36,7 @@ def bundles_in(view: View, folder: Path) -> tuple[ModelCard, Bundles]:
 
 
 def upload(connections: Connections, bundles: Bundles, progress: Progress) -> None:
-    """A party without an open port gets its bundle, which only it can decrypt, through party 0."""
+    """A party without an open port, or a dealer, gets its bundle, which only it can decrypt, through party 0."""
     bodies = {(lane, party): make() for lane in connections.lanes for party, make in bundles.items()}
     total, done, lock = sum(body.size for body in bodies.values()), 0, threading.Lock()
 

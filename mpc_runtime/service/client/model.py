@@ -128,6 +128,8 @@ class RemoteModel:
     ) -> Arrays:
         """Exchange shares with one evaluator, while another process of this client does so with the other."""
         model, lane = ModelName(name=self.name, version=self.version), self._meeting_lane(request_id)
+        if party == 0:
+            self._connections.stock_up(lane, self._card, request_id, request)
         with time_limit(timeout), self._connections.session(lane, party) as stream:
             infer = Infer(id=request_id, model=model, request=request.to_bytes())
             wire.send(stream, Call(infer=infer), encode_arrays(share))
@@ -166,6 +168,7 @@ class RemoteModel:
         request, shares = split_inputs(own, inputs)
         infer = Infer(id=request_id, model=ModelName(name=card.name, version=card.version), request=request.to_bytes())
         infer.terms, infer.nonce, infer.wait_seconds = terms.to_bytes(), new_request_id(), wait
+        began += self._connections.stock_up(lane, card, request_id, request)
         with time_limit(timeout):
             traffic, answers = self._delegate(lane, infer, shares, None)
         outputs = combine_outputs(own, answers) if own.outputs else {}
@@ -230,6 +233,7 @@ class RemoteModel:
             party = self._own_party(card)
             traffic, outputs = party.compute(self._connections, lane, infer, shares, progress or no_progress)
         else:
+            began += self._connections.stock_up(lane, card, infer.id, request)
             traffic, outputs = self._delegate(lane, infer, shares, progress)
         stats = _stats(began, traffic)
         if progress:

@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from mpc_runtime.errors import MpcError
+from mpc_runtime.model.plan import Request
 from mpc_runtime.service import wire
 from mpc_runtime.service.client.connections import Connections, in_parallel
 from mpc_runtime.service.party_pb2 import Call, LinkState, PartyState, Status
@@ -40,6 +41,18 @@ class LinkStatus(msgspec.Struct, frozen=True):
     bytes_per_second: float | None = None
 
 
+class StockStatus(msgspec.Struct, frozen=True):
+    """One party's unspent material for one shape of request."""
+
+    lane: int
+    party: int
+    model: str
+    version: str
+    shapes: str
+    units: int
+    size: int
+
+
 class ClusterStatus(msgspec.Struct, frozen=True):
     cluster: str
     protocol: str
@@ -47,6 +60,7 @@ class ClusterStatus(msgspec.Struct, frozen=True):
     parties: list[PartyStatus]
     links: list[LinkStatus]
     certificates: list[CertificateInfo]
+    stock: list[StockStatus]
 
 
 def cluster_status(connections: Connections, bandwidth: bool) -> ClusterStatus:
@@ -68,7 +82,12 @@ def cluster_status(connections: Connections, bandwidth: bool) -> ClusterStatus:
             parties.append(_party(lane, len(EVALUATORS), None, min(to_helper, key=lambda link: bool(link.error))))
     healthy = all(party.reachable for party in parties) and all(link.up for link in links)
     certificates = [certificate.info for certificate in cluster.certificates]
-    return ClusterStatus(cluster.id, cluster.protocol, healthy, parties, links, certificates)
+    stock = [
+        StockStatus(*place, each.model, each.version, Request.from_bytes(each.request).label, each.units, each.size)
+        for place, link in seen.items()
+        for each in link.state.stock
+    ]
+    return ClusterStatus(cluster.id, cluster.protocol, healthy, parties, links, certificates, stock)
 
 
 def _ask(connections: Connections, lane: int, party: int, bandwidth: bool) -> LinkState:

@@ -4,8 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpc_runtime.errors import MpcError, PartyError, RefusedError
+from mpc_runtime.model.plan import Request
 from mpc_runtime.service import wire
 from mpc_runtime.service.client.connections import Connections
+from mpc_runtime.service.client.model import fetch_card
 from mpc_runtime.service.formats import container
 from mpc_runtime.service.formats.headers import InputShare, OutputShare
 from mpc_runtime.service.formats.shares import ShareFiles, matching_shares, share_path
@@ -19,6 +21,9 @@ def submit(connections: Connections, files: ShareFiles) -> str:
     (first, header), (second, _) = matching_shares(files, InputShare)
 
     def attempt(lane: int) -> None:
+        if connections.supply:
+            card = fetch_card(connections, lane, header.model)
+            connections.stock_up(lane, card, header.request_id, Request.from_bytes(header.request))
         # Party 0 starts the request, so it hears last.
         connections.ask(lane, 1, Call(submit=Empty()), container.file_body(second))
         try:

@@ -95,7 +95,7 @@ def split_model(
         cluster.id, name, cluster.protocol, owner.name, created, secrets.token_hex(16), public_notes, plan.digest,
         plan.to_bytes(),
     )  # fmt: skip
-    shares = split_weights(model, protocol_named(cluster.protocol))[: cluster.parties]
+    shares = split_weights(model, protocol_named(cluster.protocol))[: len(cluster.holders)]
     progress("sharing", 1, 1)
     return Sharing(card, shares, view)
 
@@ -129,6 +129,11 @@ def read_card(file: PathLike) -> ModelCard:
 
 def open_bundle(view: View, party: int, reader: Reader) -> tuple[ModelCard, Reader]:
     """Check where a bundle comes from and whom it is for. Returns a reader of its arrays."""
+    header, sealed = check_bundle(view, party, reader)
+    return header.card, sealing.unseal(view.identities, header, sealed)
+
+
+def check_bundle(view: View, party: int, reader: Reader) -> tuple[Bundle, Reader]:
     header, sealed = container.unpack(reader, Bundle)
     card = header.card
     check_cluster(view, card.cluster, reader.source)
@@ -142,7 +147,7 @@ def open_bundle(view: View, party: int, reader: Reader) -> tuple[ModelCard, Read
     check_name(card.name)
     if card.plan.digest != card.plan_digest or card.protocol != view.cluster.protocol:
         raise reader.damaged("its card does not describe its plan")
-    return card, sealing.unseal(view.identities, header, sealed)
+    return header, sealed
 
 
 def check_cluster(view: View, cluster_id: str, source: object) -> None:

@@ -18,7 +18,7 @@ MAGIC = b"\x89MPC\r\n\x1a\n"
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 128 << 20
 _PREFIX = struct.Struct("<IIQ")
-_DIGEST_BYTES = 32
+DIGEST_BYTES = 32
 _EMPTY = Body((), 0)
 _H = TypeVar("_H", bound=Header)
 _decode_header = msgspec.json.Decoder(AnyHeader).decode
@@ -36,7 +36,7 @@ def pack(header: Header, body: Body = _EMPTY) -> Body:
             yield chunk
         yield digest.digest()
 
-    return Body(chunks(), len(head) + body.size + _DIGEST_BYTES)
+    return Body(chunks(), len(head) + body.size + DIGEST_BYTES)
 
 
 def unpack(reader: Reader, expected: type[_H]) -> tuple[_H, Reader]:
@@ -47,7 +47,7 @@ def unpack(reader: Reader, expected: type[_H]) -> tuple[_H, Reader]:
     version, header_size, body_size = _PREFIX.unpack(prefix)
     if version != FORMAT_VERSION:
         raise InputError(f"{reader.source} has format {version}, and this release reads {FORMAT_VERSION}; upgrade")
-    surplus = reader.remaining - header_size - body_size - _DIGEST_BYTES
+    surplus = reader.remaining - header_size - body_size - DIGEST_BYTES
     if surplus or header_size > MAX_HEADER_BYTES:
         raise reader.damaged("cut short" if surplus < 0 else "longer than it should be")
     encoded = reader.read(header_size)
@@ -60,11 +60,11 @@ def unpack(reader: Reader, expected: type[_H]) -> tuple[_H, Reader]:
 
     def chunks() -> Iterator[bytes]:
         digest = hashlib.sha256(MAGIC + prefix + encoded)
-        while reader.remaining > _DIGEST_BYTES:
-            chunk = reader.read(min(CHUNK_BYTES, reader.remaining - _DIGEST_BYTES))
+        while reader.remaining > DIGEST_BYTES:
+            chunk = reader.read(min(CHUNK_BYTES, reader.remaining - DIGEST_BYTES))
             digest.update(chunk)
             yield chunk
-        if reader.read(_DIGEST_BYTES) != digest.digest():
+        if reader.read(DIGEST_BYTES) != digest.digest():
             raise reader.damaged("its checksum is wrong")
         reader.finish()
 

@@ -87,7 +87,25 @@ class OutputShare(Header, frozen=True, tag="output share"):
     rounds: int
 
 
-AnyHeader = ModelCard | Bundle | StoredModel | InputShare | OutputShare
+class Material(Header, frozen=True, tag="material"):
+    cluster: str
+    model: str
+    version: str
+    request: bytes
+    dealer: str
+    unit: str
+    lane: int
+    party: int
+    keys: tuple[bytes, ...] = ()
+    signature: bytes = b""
+
+    @property
+    def statement(self) -> bytes:
+        """What the dealer signs. As in a bundle, the key vouches for the body."""
+        return msgspec.json.encode(["mpc-runtime material", msgspec.structs.replace(self, signature=b"")])
+
+
+AnyHeader = ModelCard | Bundle | StoredModel | InputShare | OutputShare | Material
 
 
 def kind_of(header_type: type[Header]) -> str:

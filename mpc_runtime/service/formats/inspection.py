@@ -9,7 +9,16 @@ from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import InputError
 from mpc_runtime.service.files import PathLike, file_size, read_chunks
 from mpc_runtime.service.formats import container
-from mpc_runtime.service.formats.headers import Bundle, Header, InputShare, ModelCard, OutputShare, StoredModel, kind_of
+from mpc_runtime.service.formats.headers import (
+    Bundle,
+    Header,
+    InputShare,
+    Material,
+    ModelCard,
+    OutputShare,
+    StoredModel,
+    kind_of,
+)
 from mpc_runtime.service.trust import cluster
 from mpc_runtime.service.trust.certificates import read_certificate
 from mpc_runtime.service.trust.identity import read_identities
@@ -20,6 +29,7 @@ _REVEALS: dict[type[Header], str] = {
     Bundle: f"{_PUBLIC_PLAN}. Its share of the weights is encrypted to its party, and random on its own.",
     StoredModel: f"{_PUBLIC_PLAN}. Its share is random on its own, but gives the weights with another party's.",
     InputShare: "The model, the client and the input's shape. Its share is encrypted to its party.",
+    Material: "The model, the dealer and the input's shape. Its masks are encrypted to its party.",
     OutputShare: f"{_PUBLIC_PLAN}, and the client. Its share is random alone, and with the other gives the output.",
 }
 _REVEALS_OF_WHOLE_WEIGHTS: dict[type[Header], str] = {

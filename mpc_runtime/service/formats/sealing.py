@@ -43,7 +43,7 @@ def seal(key: bytes, header: Bundle | InputShare, body: Body) -> Body:
 
 def unseal(identities: Sequence[Identity], header: Bundle | InputShare, sealed: Reader) -> Reader:
     count = -(-sealed.remaining // CHUNK_BYTES)
-    cipher, context = AESGCM(_unwrap(identities, header, sealed.source)), _context(header, sealed.remaining)
+    cipher, context = AESGCM(unwrap(identities, header.keys, sealed.source)), _context(header, sealed.remaining)
 
     def chunks() -> Iterator[bytes]:
         for number in range(count):
@@ -61,10 +61,10 @@ def _context(header: Bundle | InputShare, size: int) -> bytes:
     return hashlib.sha256(msgspec.json.encode(header)).digest() + size.to_bytes(8)
 
 
-def _unwrap(identities: Sequence[Identity], header: Bundle | InputShare, source: object) -> bytes:
+def unwrap(identities: Sequence[Identity], keys: Sequence[bytes], source: object) -> bytes:
     for identity in reversed(identities):
         box = SealedBox(PrivateKey(identity.box_key.private_bytes_raw()))
-        for wrapped in header.keys[-16:]:
+        for wrapped in keys[-16:]:
             with suppress(CryptoError):
                 if len(key := box.decrypt(wrapped)) == _KEY_BYTES:
                     return key

@@ -47,6 +47,9 @@ class Catalog:
             )
         if party.number == 0 and recipient in party.pool.peers and recipient not in EVALUATORS:
             return self._ask(recipient, Call(stage=call.stage), container.rest_of(bundle))
+        if party.membership.cluster.has_dealer and recipient not in EVALUATORS:
+            self._store.keep_for_dealer(bundle, owner)
+            return Reply()
         with party.activity.working():
             card = self._store.stage(bundle, owner)
             try:

@@ -9,6 +9,7 @@ from mpc_runtime.service.party.meeting import Meeting
 from mpc_runtime.service.party.metrics import Metrics
 from mpc_runtime.service.party.peers import Pool
 from mpc_runtime.service.party.settings import Settings
+from mpc_runtime.service.party.stock import Stock
 from mpc_runtime.service.party.store import ModelStore
 from mpc_runtime.service.trust.cluster import EVALUATORS
 from mpc_runtime.service.trust.membership import Membership
@@ -26,6 +27,7 @@ class Party:
             raise InputError(f"cluster.toml has no lane {settings.lane}; add its addresses, or choose another lane")
         self.is_evaluator = self.number in EVALUATORS
         self.models = ModelCache(self.store, settings.memory_bytes // 2)
+        self.stock = Stock(membership, self.store, state, settings.lane)
         self.pool = Pool(self.number, range(self.number + 1, cluster.parties))
         self.meeting = Meeting(self.number)
         self.activity = Activity(self.number)

@@ -26,6 +26,7 @@ def answer_status(party: Party, stream: Stream, status: Status) -> None:
         running=len(party.running),
         queued=party.admission.queued,
         models=len(party.store.names()),
+        stock=party.stock.report() if status.links and party.membership.cluster.has_dealer else (),
         links=[_probe(party, peer, bandwidth=status.bandwidth) for peer in party.pool.peers] if status.links else (),
     )
     filler = status.bandwidth and not status.links

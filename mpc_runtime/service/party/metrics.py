@@ -2,16 +2,34 @@
 
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import generate_latest
+from prometheus_client.registry import Collector
 
 from mpc_runtime.errors import InputError
+from mpc_runtime.model.plan import Request
 from mpc_runtime.service.names import split_address
+from mpc_runtime.service.party_pb2 import Stock
 
 _SECONDS_BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+
+
+class StockCollector(Collector):
+    def __init__(self, report: Callable[[], Sequence[Stock]]) -> None:
+        self._report = report
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        units = GaugeMetricFamily("mpc_material_units", "Unspent units of material", labels=["model", "shapes"])
+        size = GaugeMetricFamily("mpc_material_bytes", "Disk taken by unspent material", labels=["model", "shapes"])
+        for each in self._report():
+            labels = [each.model, Request.from_bytes(each.request).label]
+            units.add_metric(labels, each.units)
+            size.add_metric(labels, each.size)
+        yield from (units, size)
 
 
 class Metrics:

@@ -11,14 +11,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpc_runtime.engines.assisted.party import HELPER
 from mpc_runtime.errors import DeadlineError, RefusedError, StaleModelError
+from mpc_runtime.model.fitting import Fitting
 from mpc_runtime.model.plan import Request
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import Arrays, decode_arrays
 from mpc_runtime.service.formats.reader import Reader
 from mpc_runtime.service.names import check_request_id
-from mpc_runtime.service.party import logs
+from mpc_runtime.service.party import logs, spending
 from mpc_runtime.service.party.admission import check_memory
 from mpc_runtime.service.party.context import Party
 from mpc_runtime.service.party.health import diagnose
@@ -65,7 +67,9 @@ def prepare(party: Party, ledger: Ledger, start: Start, share_bytes: int) -> Job
     check_memory(max(share_bytes, input_bytes), party.admission.memory_bytes)
     if party.number == 0:
         cost = job.loaded.model.estimate(job.request)
-        job = Job(start, job.loaded, job.request, cost.memory_bytes + share_bytes, cost.rounds)
+        dealt = party.membership.cluster.has_dealer
+        memory = max(cost.memory_bytes, spending.memory_needed(party, job.loaded, job.request) if dealt else 0)
+        job = Job(start, job.loaded, job.request, memory + share_bytes, cost.rounds)
         party.admission.check(job.memory_bytes)
     ledger.check(*job.charge)
     return job
@@ -180,7 +184,7 @@ def _compute(
     logs.audit(party.state, "request", **facts, rows=job.request.rows)
     party.running.add(start.id)
     try:
-        outputs = job.loaded.model.run(channel, job.request, inputs, consume=True)
+        outputs = _run(party, job, channel, streams, inputs)
         party.metrics.rows.inc(job.request.rows)
         return outputs, Traffic(bytes_sent=channel.bytes_sent, rounds=channel.rounds)
     except BaseException:
@@ -193,3 +197,15 @@ def _compute(
         party.metrics.sent.inc(channel.bytes_sent)
         party.metrics.seconds.observe(seconds)
         logs.info(f"request {outcome}", **facts, seconds=round(seconds, 4), bytes_sent=channel.bytes_sent)
+
+
+def _run(party: Party, job: Job, channel: Channel, streams: Mapping[int, Stream], inputs: Arrays) -> Arrays:
+    card, model = job.loaded.card, job.loaded.model
+    if not party.membership.cluster.has_dealer:
+        return model.run(channel, job.request, inputs, consume=True)
+    model.check(job.request, inputs)
+    with spending.spent(party, card, job.request, streams[1 - party.number]) as units:
+        if units[0][0] != job.request:
+            return Fitting(card.plan, card.notes, job.request).run(model, party.number, channel, units, inputs)
+        channel.connect(HELPER, units[0][1])
+        return model.run(channel, job.request, inputs, consume=True)

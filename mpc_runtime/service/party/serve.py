@@ -18,6 +18,7 @@ from mpc_runtime.service.files import PathLike
 from mpc_runtime.service.party import health, logs, requests
 from mpc_runtime.service.party.catalog import Catalog
 from mpc_runtime.service.party.context import Party
+from mpc_runtime.service.party.metrics import StockCollector
 from mpc_runtime.service.party.peers import Dialer
 from mpc_runtime.service.party.readiness import mark_ready, sole_use
 from mpc_runtime.service.party.server import Server
@@ -148,6 +149,8 @@ class _Service:
         gauge("mpc_models", "Models being served", lambda: len(party.store.names()))
         gauge("mpc_loaded_bytes", "Memory taken by loaded models", lambda: party.models.size)
         gauge("mpc_certificate_seconds", "Time until this party's certificate expires", self._certificate_seconds)
+        if party.membership.cluster.has_dealer:
+            party.metrics.registry.register(StockCollector(party.stock.report))
         for peer in party.pool.peers:
             party.metrics.links.labels(peer).set_function(partial(party.pool.connected, peer))
 

@@ -13,13 +13,14 @@ from mpc_runtime.service.party.joint import JointRequests
 from mpc_runtime.service.party.ledger import EVERY_CLIENT, Ledger
 from mpc_runtime.service.party.submissions import Submissions
 from mpc_runtime.service.party_pb2 import Call, Cap, Progress, Reply, Start, Usage
-from mpc_runtime.service.trust.certificates import ROLES, Certificate
+from mpc_runtime.service.trust.certificates import DEALER, ROLES, Certificate
 from mpc_runtime.transport.stream import Stream
 
 _ALLOWED_ROLES = {
     **dict.fromkeys(("ping", "status", "list_models", "describe"), ROLES),
     **dict.fromkeys(("infer", "submit", "fetch", "forget"), ("client", "owner")),
     **dict.fromkeys(("stage", "check", "activate", "remove", "set_cap", "usage"), ("owner",)),
+    **dict.fromkeys(("dealers_bundle", "add_material"), (DEALER,)),
 }
 _MAX_CAP = 1 << 62
 
@@ -66,6 +67,12 @@ class Sessions:
                 wire.send(stream, Reply(found=output is not None), output)
             case "forget":
                 self.submissions.forget(name, call.forget.id)
+                wire.send(stream, Reply())
+            case "dealers_bundle":
+                model = call.dealers_bundle
+                wire.send(stream, Reply(), self._party.store.dealers_bundle(model.name, model.version))
+            case "add_material":
+                self._party.stock.add(wire.body_of(stream, call, f"the material for party {self._party.number}"), name)
                 wire.send(stream, Reply())
             case "set_cap":
                 self._set_cap(name, call.set_cap)

@@ -8,11 +8,12 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from mpc_runtime.engines.assisted.party import HELPER
 from mpc_runtime.errors import ApprovalError, InputError, RefusedError, StaleModelError
 from mpc_runtime.service.files import PARTIAL_SUFFIX, PathLike, read_small, storage_errors, write_atomically
 from mpc_runtime.service.formats import container
-from mpc_runtime.service.formats.arrays import Arrays, decode_arrays
-from mpc_runtime.service.formats.bundles import check_cluster, open_bundle
+from mpc_runtime.service.formats.arrays import Arrays, Body, decode_arrays
+from mpc_runtime.service.formats.bundles import check_bundle, check_cluster, open_bundle
 from mpc_runtime.service.formats.headers import ModelCard, ModelInfo, StoredModel
 from mpc_runtime.service.formats.reader import Reader
 from mpc_runtime.service.names import check_identifier, check_name, matches_version
@@ -69,6 +70,27 @@ class ModelStore:
             self.discard(card.name, version)
         return card
 
+    def keep_for_dealer(self, bundle: Reader, sender: str | None) -> None:
+        """The dealer is offline when a model is deployed. Its bundle waits here, where it cannot be decrypted."""
+        header, sealed = check_bundle(self._membership.view, HELPER, bundle)
+        card = header.card
+        if sender != card.owner:
+            raise RefusedError(f"{bundle.source} was made by {card.owner}, who alone can deploy it")
+        self.check_owner(card.name, card.owner)
+        container.write_file(
+            self._path(card.name, card.version).with_suffix(".dealer"), header, container.rest_of(sealed)
+        )
+
+    def dealers_bundle(self, name: str, version: str) -> Body:
+        self.check_usable(name, version)
+        path = self._path(name, version).with_suffix(".dealer")
+        if not path.exists():
+            raise RefusedError(f"the dealer's bundle of {name} was not uploaded; deploy again, with party2.bundle")
+        return container.file_body(path)
+
+    def material_folder(self, name: str, version: str) -> Path:
+        return self._path(name, version).with_suffix(".material")
+
     def check_owner(self, name: str, owner: str) -> None:
         """A name belongs to the owner who deployed under it, for as long as that owner is a member."""
         check_name(name)
@@ -113,6 +135,8 @@ class ModelStore:
         with storage_errors("remove", path):
             path.unlink(missing_ok=True)
             path.with_suffix(".approved").unlink(missing_ok=True)
+            path.with_suffix(".dealer").unlink(missing_ok=True)
+            shutil.rmtree(self.material_folder(name, version), ignore_errors=True)
 
     def remove(self, name: str) -> bool:
         folder = self._folder(name)

@@ -9,7 +9,7 @@ from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import InputError
 from mpc_runtime.service.files import PathLike, storage_errors
 from mpc_runtime.service.names import check_name
-from mpc_runtime.service.trust.certificates import PARTY_ROLES, Certificate, CertificateInfo, read_certificate
+from mpc_runtime.service.trust.certificates import Certificate, CertificateInfo, read_certificate
 from mpc_runtime.service.trust.cluster import CLUSTER_FILE, Cluster, read_cluster, write_cluster
 from mpc_runtime.service.trust.identity import IDENTITY_FILE, create_identity
 
@@ -29,7 +29,7 @@ def init_cluster(
     """Make every member's folder on this machine, which therefore sees every key. Returns the folders."""
     folder = Path(folder)
     cluster = _empty_cluster(protocol, addresses or [_DEFAULT_LANE[: protocol_named(protocol).servers]])
-    members = [(role, role) for role in (*PARTY_ROLES[: cluster.parties], "owner")]
+    members = [(role, role) for role in (*cluster.holders, "owner")]
     members += [(check_name(name, "client"), "client") for name in clients]
     if len({name.lower() for name, _ in members}) < len(members):
         raise InputError("each client needs a name of its own, which is not a party's or the owner's")
@@ -52,7 +52,7 @@ def create_cluster(
     cluster = replace(_empty_cluster(protocol, addresses), certificates=pinned)
     if len({certificate.name for certificate in pinned}) < len(pinned):
         raise InputError("two certificates have the same name; each member needs a name of its own")
-    for role in PARTY_ROLES[: cluster.parties]:
+    for role in cluster.holders:
         if all(certificate.role != role for certificate in pinned):
             raise InputError(f"no certificate has the role {role}, which {protocol} needs; ask its operator for one")
     write_cluster(path, cluster)

@@ -19,7 +19,8 @@ from mpc_runtime.service.files import read_small
 from mpc_runtime.service.names import check_name
 
 PARTY_ROLES = ("party0", "party1", "party2")
-ROLES = (*PARTY_ROLES, "owner", "client")
+DEALER = "dealer"
+ROLES = (*PARTY_ROLES, DEALER, "owner", "client")
 SIGNATURE = ec.ECDSA(hashes.SHA256())
 _BOX_KEY_URI = "urn:mpc-runtime:x25519:"
 _RENEWAL_URI = "urn:mpc-runtime:renewal:"

@@ -11,7 +11,7 @@ from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import InputError, RefusedError
 from mpc_runtime.service.files import read_toml, write_atomically
 from mpc_runtime.service.names import check_identifier, split_address
-from mpc_runtime.service.trust.certificates import PARTY_ROLES, Certificate, parse_certificate
+from mpc_runtime.service.trust.certificates import DEALER, PARTY_ROLES, Certificate, parse_certificate
 
 CLUSTER_FILE = "cluster.toml"
 FORMAT_VERSION = 1
@@ -70,6 +70,15 @@ class Cluster:
     def client_computes(self) -> bool:
         return protocol_named(self.protocol).client_computes
 
+    @property
+    def has_dealer(self) -> bool:
+        return protocol_named(self.protocol).has_dealer
+
+    @property
+    def holders(self) -> tuple[str, ...]:
+        """The roles that get a bundle, in the order of their numbers."""
+        return PARTY_ROLES[: self.parties] + (DEALER,) * self.has_dealer
+
     def check_share_files(self) -> None:
         if self.client_computes:
             raise InputError(f"the client is a party under {self.protocol}, so there are no share files; use infer")
@@ -93,13 +102,15 @@ class Cluster:
     @property
     def client_names(self) -> list[str]:
         """Owners count, since they may send requests too."""
-        return list(dict.fromkeys(each.name for each in self.certificates if each.party is None))
+        return list(dict.fromkeys(each.name for each in self.certificates if each.role in ("client", "owner")))
 
     def party_certificates(self, party: int) -> list[Certificate]:
-        pinned = [each for each in self.certificates if each.party == party and each.in_date]
+        role = DEALER if self.has_dealer and party == self.parties else PARTY_ROLES[party]
+        pinned = [each for each in self.certificates if each.role == role and each.in_date]
         if not pinned:
+            holder = "the dealer" if role == DEALER else f"party {party}"
             raise RefusedError(
-                f"cluster.toml pins no certificate of party {party} that is in date; its operator must renew it"
+                f"cluster.toml pins no certificate of {holder} that is in date; its operator must renew it"
             )
         return pinned
 

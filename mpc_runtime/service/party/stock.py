@@ -1,0 +1,125 @@
+"""An evaluator's unspent material: models/NAME/VERSION.material/SERIES/, with one series for each shape of request.
+
+A series has a mark. No unit at or below it is ever listed, read or accepted again, and it never falls.
+"""
+
+import hashlib
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpc_runtime.errors import RefusedError
+from mpc_runtime.model.plan import Request
+from mpc_runtime.service.files import PARTIAL_SUFFIX, read_small, storage_errors, write_atomically
+from mpc_runtime.service.formats import container
+from mpc_runtime.service.formats.headers import Material
+from mpc_runtime.service.formats.material import check_material
+from mpc_runtime.service.formats.reader import Reader
+from mpc_runtime.service.names import check_identifier
+from mpc_runtime.service.party.logs import audit
+from mpc_runtime.service.party.store import ModelStore
+from mpc_runtime.service.party_pb2 import Stock as StockState
+from mpc_runtime.service.trust.membership import Membership
+from mpc_runtime.transport.scope import wait_until
+
+_REQUEST, _MARK = "request.json", "mark"
+
+
+def series_name(request: bytes) -> str:
+    return hashlib.sha256(request).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Series:
+    folder: Path
+
+    @property
+    def request(self) -> Request:
+        return Request.from_bytes(read_small(self.folder / _REQUEST))
+
+    @property
+    def mark(self) -> str:
+        path = self.folder / _MARK
+        if not path.exists():
+            return ""
+        return check_identifier(read_small(path).decode("ascii", "replace").strip(), f"mark for {path}")
+
+    def units(self) -> list[str]:
+        """Unspent, and oldest first."""
+        mark = self.mark
+        return sorted(path.stem for path in self.folder.glob("*.unit") if path.stem > mark)
+
+    def path(self, unit: str) -> Path:
+        return self.folder / f"{check_identifier(unit, 'unit id')}.unit"
+
+    def raise_mark(self, mark: str) -> None:
+        """It is on the disk when this returns."""
+        if mark > self.mark:
+            write_atomically(self.folder / _MARK, [check_identifier(mark, "mark").encode() + b"\n"])
+
+    def erase(self, units: Iterable[str] = ()) -> None:
+        """These units, and all that the mark has passed."""
+        mark = self.mark
+        with storage_errors("clean", self.folder):
+            for path in (*map(self.path, units), *(path for path in self.folder.glob("*.unit") if path.stem <= mark)):
+                path.unlink(missing_ok=True)
+
+
+class Stock:
+    def __init__(self, membership: Membership, store: ModelStore, state: Path, lane: int) -> None:
+        self._membership, self._store, self._state, self._lane = membership, store, state, lane
+        self._free, self._busy = threading.Condition(), False
+
+    def series(self, name: str, version: str) -> dict[str, Series]:
+        found = sorted(self._store.material_folder(name, version).glob(f"*/{_REQUEST}"))
+        return {path.parent.name: Series(path.parent) for path in found}
+
+    def add(self, reader: Reader, dealer: str) -> None:
+        header, body = container.unpack(reader, Material)
+        check_material(self._membership.view, header, self._store.party, self._lane, reader.source)
+        self._store.check_usable(header.model, header.version)
+        series = Series(self._store.material_folder(header.model, header.version) / series_name(header.request))
+        if not (series.folder / _REQUEST).exists():
+            write_atomically(series.folder / _REQUEST, [header.request])
+        container.write_file(series.path(header.unit), header, container.rest_of(body))
+        if header.unit <= series.mark:
+            series.erase()
+            raise RefusedError(
+                f"{reader.source} is no newer than material that is spent; check the dealer's clock, run one deal at "
+                "a time, and deal again"
+            )
+        audit(self._state, "dealt", model=header.model, version=header.version, unit=header.unit, dealer=dealer)
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """For whoever moves a mark. Unlike a lock, this stops waiting when the request is cancelled."""
+        with self._free:
+            wait_until(self._free, lambda: not self._busy)
+            self._busy = True
+        try:
+            yield
+        finally:
+            with self._free:
+                self._busy = False
+                self._free.notify_all()
+
+    def withdraw(self, series: Series, unit: str) -> Path:
+        """Move a spent unit to where it is read. If the party dies, its next start deletes the file."""
+        with storage_errors("move", series.path(unit)):
+            return series.path(unit).replace(self._state / f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+
+    def report(self) -> list[StockState]:
+        found = []
+        for name in self._store.names():
+            version = self._store.current(name)
+            for series in self.series(name, version).values() if version else ():
+                units, size = series.units(), 0
+                for unit in units:
+                    with suppress(OSError):
+                        size += series.path(unit).stat().st_size
+                request = series.request.to_bytes()
+                found.append(StockState(model=name, version=version, request=request, units=len(units), size=size))
+        return found

@@ -1,0 +1,269 @@
+"""2pc-dealer on real parties. A client from `mpc.connect` gets only what the test has dealt."""
+
+import json
+import shutil
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from harness import assert_right, eventually, expected, free_address, mlp, raw_session, rows, state
+from support import f32, make_model
+
+import mpc_runtime as mpc
+from mpc_runtime.cli.root import root
+from mpc_runtime.engines.protocols import PROTOCOLS
+from mpc_runtime.model.plan import Request
+from mpc_runtime.model.runner import estimate
+from mpc_runtime.service import wire
+from mpc_runtime.service.formats.arrays import Body
+from mpc_runtime.service.party_pb2 import Call, Empty
+
+MODEL = mlp()
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with mpc.LocalCluster("2pc-dealer") as cluster:
+        yield cluster
+
+
+class Served:
+    def __init__(self, cluster, client, name):
+        self.cluster, self.client, self.name = cluster, client, name
+
+    def deploy(self, model=MODEL, **options):
+        self.cluster.deploy(model, self.name, **options)
+        self.model = self.client.model(self.name)
+
+    def deal(self, units, **options):
+        return mpc.deal(self.cluster.folder / "dealer", self.name, units, **options)
+
+    def units(self, party):
+        return sorted((state(self.cluster, party) / "models" / self.name).rglob("*.unit"))
+
+    def ids(self, party):
+        return [path.stem for path in self.units(party)]
+
+    def serves(self, count=1, seed=1):
+        result = self.model.infer(rows(count, seed), timeout=30)
+        assert_right(result, MODEL, rows(count, seed))
+        return result.stats
+
+    def is_out(self):
+        with pytest.raises(mpc.MaterialError, match=f"mpc-runtime deal DIR {self.name} --units N --shape x=1,16"):
+            self.serves()
+
+
+@pytest.fixture
+def served(pair, request):
+    pair.wait()
+    with mpc.connect(pair.folder / "client") as client:
+        served = Served(pair, client, f"m{abs(hash(request.node.name))}")
+        served.deploy()
+        yield served
+
+
+def test_a_local_cluster_deals_for_itself_and_sends_what_was_declared(pair, tmp_path):
+    remote = pair.deploy(MODEL)
+    result = remote.infer(rows(5))
+    assert_right(result, MODEL, rows(5))
+    cost, live = (estimate(remote.plan, PROTOCOLS[name], Request({"x": (5, 16)})) for name in ("2pc-dealer", "3pc"))
+    assert (result.stats.bytes_sent, result.stats.rounds) == (cost.bytes_sent, cost.rounds)
+    assert cost.bytes_sent < live.bytes_sent / 2 and len(pair.pids) == 2
+    request_id = pair.client.submit(remote.share_input(rows(), tmp_path))
+    assert_right(mpc.reconstruct(pair.client.fetch(request_id, tmp_path)), MODEL, rows())
+
+
+def test_material_runs_out_and_is_topped_up(served):
+    served.is_out()
+    dealt = served.deal(2)
+    assert dealt.size == sum(path.stat().st_size for party in (0, 1) for path in served.units(party))
+    assert mpc.inspect_file(served.units(0)[0]).kind == "material"
+    served.serves()
+    stock = [each for each in served.client.status(bandwidth=False).stock if each.model == served.name]
+    assert [(each.party, each.shapes, each.units) for each in stock] == [(0, "x[1, 16]", 1), (1, "x[1, 16]", 1)]
+    served.serves()
+    assert not served.units(0) and not served.units(1)
+    assert not [path for party in (0, 1) for path in state(served.cluster, party).glob(".*.partial")]
+    served.is_out()
+    served.deal(1)
+    served.serves()
+
+
+def test_a_batch_takes_a_unit_for_each_row_in_the_rounds_of_one(served):
+    served.deal(13)
+    one, twelve = served.serves(1), served.serves(12)
+    assert twelve.rounds <= one.rounds + 2 and not served.units(0)
+
+
+def test_a_batch_mixes_units_and_fills_the_last(served):
+    served.deal(3, rows=4)
+    served.deal(1)
+    with pytest.raises(mpc.MaterialError, match=r"3 for x\[4, 16\]"):
+        served.serves(14)
+    served.serves(5)
+    assert len(served.units(0)) == 2
+    inputs = rows(7)
+    inputs["x"][5] = 32000
+    with pytest.raises(mpc.RangeError) as failure:
+        served.model.infer(inputs)
+    assert failure.value.rows == [5] and not served.units(1)
+    kept = np.arange(7) != 5
+    np.testing.assert_allclose(failure.value.outputs["y"][kept], expected(MODEL, inputs)[kept], atol=1e-3)
+
+
+def test_a_model_that_mixes_rows_is_never_cut(served):
+    model = make_model("y = Softmax<axis=0>(x)", rows(), dynamic=True)
+    served.deploy(model)
+    served.deal(3)
+    with pytest.raises(mpc.MaterialError):
+        served.model.infer(rows())
+    served.deal(1, rows=3)
+    assert_right(served.model.infer(rows()), model, rows())
+
+
+def test_a_short_sequence_is_padded_only_as_its_owner_declared(served):
+    model = make_model("m = ReduceMax<axes=[1]>(x) y = Sub(x, m)", rows(), opset=13, dynamic=True)
+    for port in (model.graph.input[0], model.graph.output[0]):
+        port.type.tensor_type.shape.dim[1].dim_param = "length"
+    del model.graph.value_info[:]
+    inputs = {"x": f32([[-3, -1, -2], [4, 6, 5]])}
+    served.deploy(model)
+    with pytest.raises(mpc.InputError, match="--shape x="):
+        served.deal(2)
+    served.deal(2, shapes={"x": (1, 8)})
+    with pytest.raises(mpc.MaterialError, match="--shape x=2,3"):
+        served.model.infer(inputs)
+    served.deploy(model, notes={"padding": {"x": -1000}})
+    assert not served.units(0)
+    served.deal(2, shapes={"x": (1, 8)})
+    np.testing.assert_allclose(served.model.infer(inputs).outputs["y"], expected(model, inputs), atol=1e-3, strict=True)
+
+
+def test_concurrent_requests_spend_one_unit_each(served):
+    def attempt(seed):
+        try:
+            return bool(served.serves(seed=seed))
+        except mpc.MaterialError:
+            return False
+
+    served.deal(12)
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(attempt, range(16))) == 12
+    assert not served.units(0) and not served.units(1)
+
+
+@pytest.mark.parametrize("party", [0, 1])
+def test_a_party_restored_from_a_backup_uses_nothing_twice(served, party, tmp_path):
+    folder = state(served.cluster, party) / "models" / served.name
+    served.deal(3)
+    shutil.copytree(folder, tmp_path / "backup")
+    served.serves(2)
+    served.deal(1)  # the backup lacks this one
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "backup", folder)
+    served.serves()
+    served.is_out()
+    assert not served.units(0)
+    served.deal(1)
+    served.serves()
+    assert not served.units(0) and not served.units(1)
+
+
+def test_a_party_killed_in_a_request_has_spent_its_unit(served):
+    cluster, address, deep = served.cluster, free_address(), mlp(layers=150)
+    served.deploy(deep)
+    served.deal(2)
+    spare = served.ids(1)[1:]
+
+    with ThreadPoolExecutor(1) as pool:
+        attempt = pool.submit(served.model.infer, rows(1), timeout=30)
+        eventually(lambda: served.ids(1) == spare)
+        cluster.process(1).kill()
+        attempt.exception()
+    cluster.start_party(1, metrics=address)
+    cluster.wait()
+    eventually(lambda: served.client.status(bandwidth=False).healthy)
+    assert served.ids(1) == spare and not list(state(cluster, 1).glob(".*.partial"))
+    metrics = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics", timeout=10)
+    assert f'mpc_material_units{{model="{served.name}",shapes="x[1, 16]"}} 1.0' in metrics.read().decode()
+    served.model.infer(rows(1), timeout=30)
+    served.is_out()
+
+
+def upload(cluster, member, party, data):
+    with raw_session(cluster.folder / member, party) as stream:
+        wire.ask(stream, Call(add_material=Empty()), Body.of(data))
+
+
+def test_parties_refuse_material_that_is_not_theirs_or_not_new(served):
+    served.deal(1)
+    cluster, unit = served.cluster, served.units(0)[0].read_bytes()
+    with pytest.raises(mpc.RefusedError, match="is for party 0"):
+        upload(cluster, "dealer", 1, unit)
+    with pytest.raises(mpc.RefusedError, match="role dealer"):
+        upload(cluster, "owner", 0, unit)
+    with pytest.raises(mpc.RefusedError, match="altered"):
+        upload(cluster, "dealer", 0, unit.replace(served.model.version.encode(), b"0" * 32))
+    with pytest.raises(mpc.RefusedError, match="is for party 0 of lane 1"):
+        upload(cluster, "dealer", 0, unit.replace(b'"lane":0', b'"lane":1'))
+    served.serves()
+    with pytest.raises(mpc.RefusedError, match="no newer than material that is spent"):
+        upload(cluster, "dealer", 0, unit)
+    served.is_out()
+    served.deploy()
+    with pytest.raises(mpc.StaleModelError):
+        upload(cluster, "dealer", 0, unit)
+
+
+def test_a_damaged_unit_fails_one_request(served):
+    served.deal(2)
+    data = bytearray(served.units(0)[0].read_bytes())
+    data[-100] ^= 1
+    served.units(0)[0].write_bytes(data)
+    with pytest.raises(mpc.StorageError, match="damaged"):
+        served.serves()
+    served.serves()
+
+
+def test_the_commands(served):
+    def call(*words):
+        return CliRunner().invoke(root, [words[0], str(served.cluster.folder / words[1]), *words[2:]])
+
+    assert (
+        json.loads(call("deal", "dealer", served.name, "--units", "2", "--shape", "x=3,16", "--json").stdout)["units"]
+        == 2
+    )
+    assert f"{served.name} x[3, 16] 2 " in " ".join(call("status", "client", "--no-bandwidth").stdout.split())
+    assert call("deal", "client", served.name, "--units", "1").exit_code == 7
+    for wrong in ("x=3,5", "z=1", "x=0,16", "x=a", "3"):
+        assert call("deal", "dealer", served.name, "--units", "1", "--shape", wrong).exit_code == 2
+    with (
+        mpc.connect(served.cluster.folder / "dealer") as dealer,
+        pytest.raises(mpc.RefusedError, match="may not infer"),
+    ):
+        dealer.model(served.name).infer(rows())
+
+
+def test_each_lane_has_its_own_material():
+    with mpc.LocalCluster("2pc-dealer", lanes=2) as cluster, mpc.connect(cluster.folder / "client") as client:
+        served = Served(cluster, client, "m")
+        served.deploy()
+        served.deal(1, lanes=[0])
+        for party in (0, 1):
+            shutil.copytree(
+                state(cluster, party) / "models", cluster.folder / f"party{party}/state-1/models", dirs_exist_ok=True
+            )
+        outcomes = []
+        for _ in range(3):
+            try:
+                outcomes.append(bool(served.serves()))
+            except (mpc.RefusedError, mpc.PartyError):
+                outcomes.append(False)
+        assert outcomes.count(True) == 1
+        served.deal(1)
+        served.serves()
+        served.serves()
+        served.is_out()
