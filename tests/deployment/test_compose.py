@@ -125,12 +125,14 @@ def test_two_lanes_share_the_work_and_stand_in_for_each_other(image, tmp_path):
                 assert_right(result)
 
 
-def test_two_parties_from_their_profile(image, tmp_path):
+@pytest.mark.parametrize("protocol", ["2pc", "2pc-dealer"])
+def test_two_parties_from_their_profile(image, tmp_path, protocol):
     with Project(tmp_path) as project:
+        project.environment["MPC_PAIR_PROTOCOL"] = protocol
         project("--profile", "2pc", "up", "-d", "pair0", "pair1")
         output = project(
             "--profile", "2pc", "run", "--rm", "-T", "pair-client", "demo", "--cluster", "/cluster", "--json"
         )
         facts = json.loads(output)
-        assert facts["protocol"] == "2pc" and facts["right"] >= 0.95 * facts["digits"]
+        assert facts["protocol"] == protocol and facts["right"] >= 0.95 * facts["digits"]
         assert not project.container("party2")

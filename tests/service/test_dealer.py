@@ -25,7 +25,7 @@ MODEL = mlp()
 
 @pytest.fixture(scope="module")
 def pair():
-    with mpc.LocalCluster("2pc-dealer") as cluster:
+    with mpc.LocalCluster("2pc-dealer", clients=["alice", "bob"]) as cluster:
         yield cluster
 
 
@@ -74,6 +74,35 @@ def test_a_local_cluster_deals_for_itself_and_sends_what_was_declared(pair, tmp_
     assert cost.bytes_sent < live.bytes_sent / 2 and len(pair.pids) == 2
     request_id = pair.client.submit(remote.share_input(rows(), tmp_path))
     assert_right(mpc.reconstruct(pair.client.fetch(request_id, tmp_path)), MODEL, rows())
+
+
+def test_a_local_cluster_deals_for_a_joint_request(pair):
+    def larger(a, b):
+        return {"y": a.maximum(b)}
+
+    def join(client, name, values):
+        terms = {"program": larger, "senders": {"a": "alice", "b": "bob"}, "receivers": {"y": ["alice", "bob"]}}
+        model = pair.clients[client].model("larger")
+        return model.infer_jointly(request_id, {name: f32(values)}, wait=30, **terms).outputs["y"]
+
+    pair.deploy(larger, "larger", example_inputs=(mpc.Input(["n"]), mpc.Input(["n"])))
+    request_id = mpc.new_request_id()
+    with ThreadPoolExecutor(2) as pool:
+        answers = list(pool.map(join, ["alice", "bob"], "ab", [[1, 5], [3, 2]]))
+    np.testing.assert_allclose(answers, [[3, 5], [3, 5]], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::mpc_runtime.PublicInputWarning")
+def test_material_is_for_one_value_of_a_public_input(served):
+    inputs = {**rows(2), "shape": np.array([4, 8])}
+    model = make_model("h = Relu(x) y = Reshape(h, shape)", inputs, outputs="float[a, b] y")
+    served.deploy(model, public_inputs=["shape"])
+    with pytest.raises(mpc.InputError, match="is public"):
+        served.deal(1)
+    served.deal(1, public={"shape": [4, 8]})
+    with pytest.raises(mpc.MaterialError, match=r"--public 'shape=\[8, 4\]'"):
+        served.model.infer({**inputs, "shape": np.array([8, 4])})
+    assert_right(served.model.infer(inputs), model, inputs)
 
 
 def test_material_runs_out_and_is_topped_up(served):

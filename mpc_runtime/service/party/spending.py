@@ -4,6 +4,8 @@ Party 0 proposes units, for one request at a time. Party 1 takes them only if al
 party 0 drops what party 1 has spent or lost, and proposes again. Both marks are on disk before a unit is opened.
 """
 
+import json
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -127,13 +129,18 @@ def _choose(card: ModelCard, request: Request, series: Mapping[str, Series], hel
     chosen = Fitting(card.plan, card.notes, request).choose(stock)
     if chosen is None:
         left = "; ".join(f"{count} for {unit.label}" for unit, count in stock[:8]) or "none"
-        shapes = "".join(f" --shape {name}={','.join(map(str, shape))}" for name, shape in request.shapes.items())
         raise MaterialError(
             f"the parties have too little material to run {card.name} on {request.label} (units left: {left}); the "
-            f"dealer makes more with `mpc-runtime deal DIR {card.name} --units N{shapes}`"
+            f"dealer makes more with `mpc-runtime deal DIR {card.name} --units N {_flags(request)}`"
         )
     oldest = {name: iter(held[name]) for name in names}
     return [(names[index], next(oldest[names[index]])) for index in chosen]
+
+
+def _flags(request: Request) -> str:
+    shapes = [("--shape", f"{name}={','.join(map(str, shape))}") for name, shape in request.shapes.items()]
+    public = [("--public", f"{name}={json.dumps(x.array.tolist())[:200]}") for name, x in request.public.items()]
+    return shlex.join(word for flag in shapes + public for word in flag)
 
 
 def _send(peer: Stream, position: _Position) -> None:
