@@ -123,9 +123,11 @@ def agreement(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     """Compares batches of one output with the float model's: the largest error, and how many decisions are equal."""
     import numpy as np
 
+    from mpc_runtime.model.coding import without_maps
+
     errors, equal = [], []
     for got, want in pairs:
-        if got.dtype.kind == "f":
+        if (got := without_maps(got)).dtype.kind == "f":
             errors.append(float(np.abs(got.astype(np.float64) - want).max(initial=0)))
             if got.ndim == 2 and got.shape[1] > 1:
                 equal.append(got.argmax(1) == want.argmax(1))

@@ -7,9 +7,21 @@ from typing import Protocol
 import numpy as np
 
 from mpc_runtime.errors import InputError
+from mpc_runtime.model.coding import holds_maps, without_maps
 
 Tensors = dict[str, np.ndarray]
 Failures = dict[int, str]  # why each failed row failed, by its index
+
+
+def storable(outputs: Tensors) -> Tensors:
+    """With no Python objects: text gets a fixed width, and dictionaries become records with a field "[key]" each."""
+
+    def stored(values: np.ndarray) -> np.ndarray:
+        if holds_maps(values):
+            return without_maps(values).view([(f"[{key}]", np.float32) for key in values[0]])[:, 0]
+        return values.astype(str) if values.dtype == object else values
+
+    return {name: stored(values) for name, values in outputs.items()}
 
 
 class Rows(Protocol):

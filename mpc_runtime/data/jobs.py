@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpc_runtime.data.dataset import Answers, Dataset, Failures, Tensors
+from mpc_runtime.data.dataset import Answers, Dataset, Failures, Tensors, storable
 from mpc_runtime.data.journal import Batch, Journal
 from mpc_runtime.errors import InputError, MpcError, RangeError, ShapeError
 from mpc_runtime.model.plan import Plan
-from mpc_runtime.model.sharing import encode_inputs
+from mpc_runtime.model.sharing import REFUSED, encode_inputs, refuses_rows
 
 if TYPE_CHECKING:
     from mpc_runtime import RemoteModel, Result
@@ -140,9 +140,9 @@ class Job:
                 return Batch(rows, outputs, {}, whole=True)
             return _answered(rows, outputs, {})
         if isinstance(outcome, RangeError) and outcome.outputs:
-            return _answered(
-                rows, outcome.outputs, {rows[index]: OVERFLOW for index in outcome.rows or range(len(rows))}
-            )
+            failed = outcome.rows or range(len(rows))
+            reason = OVERFLOW + REFUSED * refuses_rows(self.model.plan)
+            return _answered(rows, storable(outcome.outputs), {rows[index]: reason for index in failed})
         if not isinstance(outcome, InputError | RangeError):
             raise outcome
         rows, tensors, failures = acceptable_rows(self.model.plan, rows, tensors)
@@ -155,7 +155,7 @@ class Job:
         self.totals.requests += 1
         self.totals.bytes_sent += result.stats.bytes_sent
         self.totals.rounds += result.stats.rounds
-        return result.outputs
+        return storable(result.outputs)
 
 
 def _one_for_each(rows: Sequence[int], outputs: Tensors) -> bool:
@@ -168,10 +168,7 @@ def _answered(rows: list[int], outputs: Tensors, failures: Failures) -> Batch:
         return Batch([], {}, failures)
     if not _one_for_each(rows, outputs):
         raise ShapeError("the model does not give one row of output for each row; pass a --batch-size that holds all")
-    answers = {}
-    for name, values in outputs.items():
-        answers[name] = values[kept].astype(str) if values.dtype == object else values[kept]
-    return Batch([rows[index] for index in kept], answers, failures)
+    return Batch([rows[index] for index in kept], {name: values[kept] for name, values in outputs.items()}, failures)
 
 
 def _assemble(dataset: Dataset, batches: Sequence[Batch]) -> Answers:
@@ -179,12 +176,12 @@ def _assemble(dataset: Dataset, batches: Sequence[Batch]) -> Answers:
     answered = [batch for batch in batches if batch.rows]
     if not answered:
         row, reason = next(iter(failures.items()))
-        kind = RangeError if reason == OVERFLOW else InputError
+        kind = RangeError if reason.startswith(OVERFLOW) else InputError
         raise kind(reason if len(failures) == 1 else f"all {len(failures):,} rows failed; row {row}: {reason}")
     order = np.concatenate([batch.rows for batch in answered])
     outputs = {}
     for name in answered[0].outputs:
         values = np.concatenate([batch.outputs[name] for batch in answered])
-        outputs[name] = np.empty((len(dataset), *values.shape[1:]), values.dtype)
+        outputs[name] = np.zeros((len(dataset), *values.shape[1:]), values.dtype)
         outputs[name][order] = values
     return Answers(outputs, len(dataset), dataset.ids, dataset.id_name, failures)

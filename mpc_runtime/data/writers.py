@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mpc_runtime.data.dataset import Answers, Tensors
+from mpc_runtime.data.dataset import Answers, Tensors, storable
 from mpc_runtime.data.description import row_shape
 from mpc_runtime.data.jobs import is_row_wise
 from mpc_runtime.data.tables import TEXT_TYPES, listed
@@ -69,12 +69,19 @@ class Presentation:
 
     def _shown(self, answers: Answers) -> Answers:
         outputs = answers.outputs if self.select is None else {self.select: answers.outputs[self.select]}
-        outputs = {name: values.astype(str) if values.dtype == object else values for name, values in outputs.items()}
+        outputs, labels = storable(outputs), self.labels
+        as_matrices = self.top or (self.path and self.path.suffix.lower() in (".npy", ".npz"))
+        for name, values in list(outputs.items()):
+            if keys := values.dtype.names:
+                del outputs[name]
+                labels = labels or [key[1:-1] for key in keys]
+                columns = {name + key: values[key] for key in keys}
+                outputs |= {name: np.stack(list(columns.values()), 1)} if as_matrices else columns
         if self.top:
             if answers.rows is None:
                 raise InputError("--top needs a model with one row of output for each row of input")
             (values,) = outputs.values()
-            outputs = _top_classes(_blanked(values, answers), self.top, self.labels, list(answers.failures))
+            outputs = _top_classes(_blanked(values, answers), self.top, labels, list(answers.failures))
         return replace(answers, outputs={name: _blanked(values, answers) for name, values in outputs.items()})
 
 

@@ -10,7 +10,7 @@ from mpc_runtime.model.plan import PLAN_VERSION, Constant, Node, Plan, Port, Wei
 from mpc_runtime.model.sharing import Model
 from mpc_runtime.model.structure import operator_of, structural_values
 from mpc_runtime.model.weights import Parameter
-from mpc_runtime.ring.words import Ring
+from mpc_runtime.ring.words import Ring, Words
 from mpc_runtime.tensor.formats import Format
 
 
@@ -20,6 +20,7 @@ class Draft:
         self._numbers: dict[tuple[str, tuple[int, ...] | None], int] = {}
         self.constants: list[Constant] = []
         self.parameters: dict[int, Parameter] = {}
+        self.stated: dict[int, tuple[Weight, Words]] = {}  # no option and no calibration changes their formats
         self.inputs = [replace(port, value=self.number(port.name)) for port in graph.inputs]
         self.nodes = list(map(self._node, graph.steps))
         self.outputs = [replace(port, value=self.number(port.name, f"output {port.name!r}")) for port in graph.outputs]
@@ -32,6 +33,8 @@ class Draft:
             array = self._graph.constants.get(name)
             if array is not None and name in self._structural:
                 self.constants.append(Constant.of(value, array))
+            elif array is not None and name in self._graph.stated:
+                self.stated[value] = replace(self._graph.stated[name], value=value), array
             elif array is not None:
                 self.parameters[value] = Parameter(value, array, label, summed)
         return self._numbers[name, summed]
@@ -68,14 +71,17 @@ class Draft:
             options.weight_fraction,
             tuple(map(formatted, self.inputs)),
             tuple(self.outputs),
-            tuple(weights),
+            (*weights, *(weight for weight, _ in self.stated.values())),
             tuple(self.constants),
             tuple(replace(node, format=nodes.get(index)) for index, node in enumerate(self.nodes)),
             calibrated=options.calibrate is not None,
+            texts=self._graph.texts,
         )
 
     def model(self, plan: Plan, rounded: Mapping[int, Parameter] | None = None) -> Model:
         ring, parameters = Ring(plan.ring), {**self.parameters, **(rounded or {})}
-        encoded = {w.name: ring.encode(parameters[w.value].array, w.format.fraction) for w in plan.weights}
+        arrays = {value: each.array for value, each in parameters.items()}
+        arrays |= {value: array for value, (_, array) in self.stated.items()}
+        encoded = {w.name: ring.encode(arrays[w.value], w.format.fraction) for w in plan.weights}
         # The owner runs exactly what the parties will read.
         return Model(Plan.from_bytes(plan.to_bytes()), encoded, self.labels)

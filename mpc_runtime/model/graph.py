@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.errors import UnsupportedModelError
-from mpc_runtime.model.plan import Port
+from mpc_runtime.model.plan import Port, Weight
 from mpc_runtime.ring.words import Words
 
 # By ONNX's numbers. Every real type is held in the same fixed point, so bfloat16 needs no type of its own.
@@ -57,6 +57,8 @@ class Graph:
     public: set[str] = field(default_factory=set)  # the constants that their author has marked so
     ranks: dict[str, int] = field(default_factory=dict)  # of the values whose rank is known
     types: dict[str, int] = field(default_factory=dict)  # ONNX's element types, where known
+    stated: dict[str, Weight] = field(default_factory=dict)  # the constants whose format their author has fixed
+    texts: tuple[str, ...] = ()
     _made: int = 0
 
     def element_type(self, name: str) -> int:
@@ -78,6 +80,14 @@ class Graph:
         output = output or self.new_name()
         self.steps.append(Step(operator, like.version, list(inputs), [output], attributes, like.label))
         return output
+
+    def finish_with(self, output: str, operator: str, *others: str) -> None:
+        """Pass an output through one more step. It keeps its name, so the step that gave it gives another."""
+        step, renamed = next(step for step in self.steps if output in step.outputs), self.new_name()
+        for each in self.steps:
+            each.inputs = [renamed if name == output else name for name in each.inputs]
+        step.outputs[step.outputs.index(output)] = renamed
+        self.then(step, operator, [renamed, *others], output)
 
     def readers(self) -> Counter[str]:
         return Counter([*(name for step in self.steps for name in step.inputs), *(port.name for port in self.outputs)])

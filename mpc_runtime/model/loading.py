@@ -11,10 +11,8 @@ from numpy.typing import ArrayLike
 from mpc_runtime.engines.clear import DryEngine
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import InputError, ModelError, MpcError, ShapeError
-from mpc_runtime.model import onnx_file
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.onnx_file import Source, read_model
-from mpc_runtime.model.onnx_graph import import_graph
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.passes import optimise
 from mpc_runtime.model.plan import EXACT_DOMAIN, Plan, Port, Request
@@ -22,6 +20,8 @@ from mpc_runtime.model.planning import make_model
 from mpc_runtime.model.report import smallest_request
 from mpc_runtime.model.runner import estimate
 from mpc_runtime.model.sharing import Model
+from mpc_runtime.model.tabular import importing
+from mpc_runtime.model.tabular.text import without_zipmaps
 from mpc_runtime.ring.words import Ring, Words
 from mpc_runtime.tensor.fixed import Origin
 from mpc_runtime.tensor.secret import Secret, Value
@@ -32,11 +32,15 @@ _TRIAL_SIZES = (4, 64, 224)  # for dynamic axes but the first, until one fits th
 
 
 def load_model(source: Source, options: Options) -> Model:
-    graph = import_graph(read_model(source))
+    graph = importing.import_model(read_model(source), options.ring)
     names = [port.name for port in graph.inputs]
     if unknown := [name for name in options.public_inputs if name not in names]:
         raise InputError(f"{unknown} cannot be declared public: the model's inputs are {names}")
     graph.inputs = [replace(port, public=port.name in options.public_inputs) for port in graph.inputs]
+    if coded := [port.name for port in graph.inputs if port.public and (port.views or port.dtype == "str")]:
+        raise InputError(
+            f"{coded} cannot be declared public: the client encodes them for a tree, an imputer or as text"
+        )
     try:
         optimise(graph)
     except ValueError as error:
@@ -63,7 +67,9 @@ def _keeps_rows_apart(plan: Plan) -> bool:
         origins.update({value: x.origin for value in outputs if isinstance(x := values.get(value), Secret)})
 
     for size in _TRIAL_SIZES:
-        shapes = {p.name: (2, *(size if isinstance(n, str) else n for n in p.shape[1:])) for p in plan.inputs}
+        shapes = {
+            p.name: p.shared_shape([2, *(size if isinstance(n, str) else n for n in p.shape[1:])]) for p in plan.inputs
+        }
         with suppress(MpcError):
             execute(plan, DryEngine(PROTOCOLS["3pc"].tariff(Ring(plan.ring))), Request(shapes), {}, {}, observe)
             return Origin.ANY_ROW not in origins.values()
@@ -71,7 +77,7 @@ def _keeps_rows_apart(plan: Plan) -> bool:
 
 
 def input_ports(source: Source) -> tuple[Port, ...]:
-    return tuple(onnx_file.input_ports(read_model(source)))
+    return tuple(importing.input_ports(read_model(source)))
 
 
 def float_outputs(source: Source, inputs: Mapping[str, ArrayLike]) -> dict[str, Words]:
@@ -81,6 +87,7 @@ def float_outputs(source: Source, inputs: Mapping[str, ArrayLike]) -> dict[str, 
     model = read_model(source)
     if any(entry.domain == EXACT_DOMAIN for entry in model.opset_import):
         raise InputError("an exact program has no float model to be compared with; check it without --input")
-    feeds = {port.name: np.asarray(inputs[port.name], port.dtype) for port in onnx_file.input_ports(model)}
+    feeds = {port.name: np.asarray(inputs[port.name], port.dtype) for port in importing.input_ports(model)}
+    model = without_zipmaps(model)[0] if importing.is_tabular(model) else model
     results = ReferenceEvaluator(model).run(None, feeds)
     return {value.name: np.asarray(result) for value, result in zip(model.graph.output, results, strict=True)}

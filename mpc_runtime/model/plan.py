@@ -15,6 +15,7 @@ from mpc_runtime.tensor.formats import Format
 
 PLAN_VERSION = 1
 EXACT_DOMAIN = "mpc_runtime.ezpc"  # of the exact mode's operators
+ML_DOMAIN = "ai.onnx.ml"
 MAX_PLAN_BYTES = 64 << 20
 MAX_NODES = 200_000
 MAX_RANK = 16
@@ -29,6 +30,7 @@ Sizes = Annotated[tuple[Size, ...], Meta(max_length=MAX_RANK)]
 ElementType = Literal[
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"
 ]
+View = Literal["low", "high", "value", "missing"]
 
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -41,12 +43,19 @@ class Port(Record, frozen=True):
 
     name: str
     value: int
-    dtype: ElementType
+    dtype: ElementType | Literal["str"]  # text travels as its place in the plan's `texts`
     shape: tuple[int | str, ...]
     format: Format | None = None  # of an input's shares
     any_rank: bool = False  # the model declares no shape
     public: bool = False  # its owner has declared it so, and the client sends it to every party in the clear
     scale: int | None = None  # in the exact mode, where a port carries raw ring words
+    # What the client shares of each element, along one more axis: see model/coding.py. With none, it is the value.
+    views: tuple[View, ...] = ()
+    categories: tuple[int, ...] = ()  # the only texts that an input may hold, if any other fails the model
+    keys: tuple[int | str, ...] = ()  # of an output that has a dictionary for each row
+
+    def shared_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return (*shape, len(self.views)) if self.views else tuple(shape)
 
     @property
     def integer(self) -> bool:
@@ -111,6 +120,7 @@ class Plan(Record, frozen=True):
     nodes: Annotated[tuple[Node, ...], Meta(max_length=MAX_NODES)]
     mixes_rows: bool = False  # the first axis is dynamic, but an answer for one row may depend on the others
     calibrated: bool = False
+    texts: tuple[str, ...] = ()  # all of the model's categories and class labels, sorted
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -137,6 +147,8 @@ class Plan(Record, frozen=True):
         return (
             known.issuperset(port.value for port in self.outputs)
             and all(port.format for port in self.inputs)
+            and all(0 <= code < len(self.texts) for port in self.inputs for code in port.categories)
+            and all(port.dtype in ("float32", "float64") for port in self.inputs if "low" in port.views)
             and all(2 <= each.width <= self.ring and abs(each.fraction) <= 2 * self.ring for each in formats)
             and all(math.prod(weight.shape) <= MAX_ELEMENTS for weight in self.weights)
             and all(constant.is_whole for constant in self.constants)
@@ -193,6 +205,10 @@ class Request(Record, frozen=True):
                     f"input {port.name!r} has the shape {shape}, past the limit of {MAX_ELEMENTS} elements and "
                     f"{MAX_RANK} axes; send it in batches"
                 )
+            if port.views:
+                if shape[-1:] != (len(port.views),):
+                    raise InputError(f"input {port.name!r} was not shared for this model; share the input again")
+                shape = shape[:-1]
             wanted = tuple(
                 size if isinstance(size, int) else named.setdefault(size, given) if size != UNNAMED else given
                 for size, given in zip(port.shape, shape, strict=False)

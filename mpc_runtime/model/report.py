@@ -30,7 +30,9 @@ class Report:
 
 def smallest_request(plan: Plan) -> Request:
     """Every dynamic size is 1."""
-    return Request({port.name: tuple(1 if isinstance(n, str) else n for n in port.shape) for port in plan.inputs})
+    return Request(
+        {port.name: port.shared_shape([1 if isinstance(n, str) else n for n in port.shape]) for port in plan.inputs}
+    )
 
 
 def _unproved(model: Model, protocol: Protocol, request: Request) -> tuple[str, ...]:

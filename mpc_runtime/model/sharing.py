@@ -10,14 +10,17 @@ from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, split
 from mpc_runtime.errors import InputError, PublicInputWarning, RangeError
+from mpc_runtime.model import coding
 from mpc_runtime.model.arrays import as_numbers
-from mpc_runtime.model.plan import Constant, Plan, Port, Request
+from mpc_runtime.model.coding import first_place
+from mpc_runtime.model.plan import Constant, Plan, Port, Request, View
 from mpc_runtime.ring.words import Ring, Words
 
 # An evaluator's answer holds its share of each output under the output's position, and these two.
 PASSED, FRACTIONS = "passed", "fractions"
 _LISTED_ROWS = 10
 WIDEN = "pass typical inputs with --calibrate (calibrate= in Python), or a larger --range, when sharing the model"
+REFUSED = ". The cause may also be a missing value or a category that the model cannot take"
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,21 @@ def split_weights(model: Model, protocol: Protocol) -> list[Arrays]:
 def encode_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, Arrays]:
     if not isinstance(inputs, Mapping):
         raise InputError(f"pass the inputs as a dictionary with the keys {[port.name for port in plan.inputs]}")
-    arrays = {name: as_numbers(f"input {name!r}", value) for name, value in inputs.items()}
+    ports = {port.name: port for port in plan.inputs}
+    arrays = {
+        name: coding.text_codes(ports[name], plan.texts, value)
+        if name in ports and ports[name].dtype == "str"
+        else as_numbers(f"input {name!r}", value)
+        for name, value in inputs.items()
+    }
+    shapes = {name: ports[name].shared_shape(x.shape) if name in ports else x.shape for name, x in arrays.items()}
     public = {p.name: public_constant(p, arrays[p.name]) for p in plan.inputs if p.public and p.name in arrays}
-    request = Request({name: array.shape for name, array in arrays.items() if name not in public}, public)
+    request = Request({name: shape for name, shape in shapes.items() if name not in public}, public)
     request.check(plan)
     for port in plan.inputs:
         _check_words(plan.ring, port, inputs[port.name], arrays[port.name])
     return request, {
-        port.name: _encode(Ring(plan.ring), port, arrays[port.name]) for port in plan.inputs if not port.public
+        port.name: _encode_views(Ring(plan.ring), port, arrays[port.name]) for port in plan.inputs if not port.public
     }
 
 
@@ -58,7 +68,9 @@ def public_constant(port: Port, array: Words) -> Constant:
     with np.errstate(all="ignore"):
         held = array.astype(port.dtype)
     if port.integer and (held != array).any():
-        raise InputError(f"input {port.name!r} takes {port.dtype} values, and has another at {_first(held != array)}")
+        raise InputError(
+            f"input {port.name!r} takes {port.dtype} values, and has another at {first_place(held != array)}"
+        )
     return Constant.of(port.value, held)
 
 
@@ -89,17 +101,28 @@ def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, 
     return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATORS)]
 
 
-def _first(mask: Words) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape)))
+def _encode_views(ring: Ring, port: Port, array: Words) -> Words:
+    if not port.views:
+        return _encode(ring, port, array)
+    missing = np.isnan(array)
+
+    def view(kind: View) -> Words:
+        if kind == "value":
+            return _encode(ring, port, np.where(missing, 0, array) if "missing" in port.views else array)
+        return ring.encode(missing if kind == "missing" else coding.key_view(port, array, kind == "high"), 0)
+
+    return np.stack(list(map(view, port.views)), -1)
 
 
 def _encode(ring: Ring, port: Port, array: Words) -> Words:
     assert port.format is not None
     if not np.isfinite(array).all():
-        where = _first(~np.isfinite(array))
+        where = first_place(~np.isfinite(array))
         raise InputError(f"input {port.name!r} is NaN or infinite at {where}; replace or drop such values")
     if port.integer and array.dtype.kind == "f" and (array % 1).any():
-        raise InputError(f"input {port.name!r} takes whole numbers, but has a fraction at {_first(array % 1 != 0)}")
+        raise InputError(
+            f"input {port.name!r} takes whole numbers, but has a fraction at {first_place(array % 1 != 0)}"
+        )
     if port.dtype == "bool" and ((array != 0) & (array != 1)).any():
         raise InputError(f"input {port.name!r} takes only 0 and 1, or False and True")
     limit, unit = np.float64(port.format.limit), 2.0**-port.format.fraction
@@ -108,7 +131,7 @@ def _encode(ring: Ring, port: Port, array: Words) -> Words:
         outside = np.asarray((array < -int(limit)) | (array >= int(limit)))
     if outside.any():
         raise RangeError(
-            f"input {port.name!r} is outside its range of ±{limit:g} at {_first(outside)}; scale it, or {WIDEN}",
+            f"input {port.name!r} is outside its range of ±{limit:g} at {first_place(outside)}; scale it, or {WIDEN}",
             rows=np.flatnonzero(outside.reshape(len(outside), -1).any(1)).tolist() if outside.ndim else (),
         )
     return ring.encode(array, port.format.fraction)
@@ -133,19 +156,30 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
             kept = passed[:, None] if passed.any() else passed[:1, None]
             words = (words.reshape(len(kept), words.size // len(kept)) * kept).reshape(words.shape)
         whole = port.integer and not fraction
-        outputs[port.name] = (ring.signed(words) if whole else ring.decode(words, fraction)).astype(port.dtype)
+        outputs[port.name] = _as_declared(plan, port, ring.signed(words) if whole else ring.decode(words, fraction))
     if not passed.all():
-        raise overflow(passed, outputs)
+        raise overflow(passed, outputs, refuses_rows(plan))
     return outputs
 
 
-def overflow(passed: Words, outputs: Mapping[str, Words] | None = None) -> RangeError:
+def _as_declared(plan: Plan, port: Port, numbers: Words) -> Words:
+    if port.dtype == "str":
+        return coding.code_texts(plan.texts, numbers.astype(np.int64))
+    return coding.as_maps(port.keys, numbers.astype(port.dtype)) if port.keys else numbers.astype(port.dtype)
+
+
+def refuses_rows(plan: Plan) -> bool:
+    """Whether the parties also fail a row for a missing value or an unknown category."""
+    return any(node.operator == "Present" or node.attributes.get("strict") for node in plan.nodes)
+
+
+def overflow(passed: Words, outputs: Mapping[str, Words] | None = None, or_refused: bool = False) -> RangeError:
     rows = np.flatnonzero(passed == 0).tolist()
     listed = ", ".join(map(str, rows[:_LISTED_ROWS])) + (" and more" if len(rows) > _LISTED_ROWS else "")
     where = f" in row{'s' * (len(rows) > 1)} {listed}" if len(passed) > 1 else ""
     return RangeError(
         f"a value inside the model left its range{where}, so there is no answer for it; check how the input "
-        f"is scaled, or {WIDEN}",
+        f"is scaled, or {WIDEN}{REFUSED * or_refused}",
         rows,
         outputs,
     )

@@ -14,6 +14,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     [
         ("ezpc_network", "bit for bit"),
         ("conv3d_network", "largest error"),
+        ("breast_cancer", "143 of 143 diagnoses equal"),
         ("joint_input", "the insurer learns: {'count'"),
     ],
 )

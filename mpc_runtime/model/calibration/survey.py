@@ -20,7 +20,7 @@ from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import InputError, RangeError
 from mpc_runtime.model.arrays import from_torch
 from mpc_runtime.model.calibration.rounding import Moments
-from mpc_runtime.model.calibration.sizes import Policy, Size
+from mpc_runtime.model.calibration.sizes import UNEVEN_BITS, Policy, Size
 from mpc_runtime.model.draft import Draft
 from mpc_runtime.model.executor import run_node, weight_tensor
 from mpc_runtime.model.options import Options
@@ -82,6 +82,9 @@ class Survey:
         self._context = Context(Simulator(64), usual.format, usual.integer_format, usual.weight_fraction, 1, True)
         self._start: dict[int, Any] = {constant.value: constant.array for constant in draft.constants}
         self._start |= {value: self._weight(value) for value in draft.parameters}
+        for value, (weight, array) in draft.stated.items():
+            share = Share(_RING.encode(array, weight.format.fraction))
+            self._start[value] = weight_tensor(self._context, weight, share)
         self.outputs = [self._follow(index, sample) for index, sample in enumerate(self.samples)]
 
     def _weight(self, value: int) -> Secret:
@@ -117,7 +120,12 @@ class Survey:
             assert port.format is not None
             bounds = Bounds(0, 1) if port.dtype == "bool" else Bounds.of_width(port.format.width)
             x = Secret(self._context, Share(encoded[port.name]), port.format.fraction, bounds, integer=port.integer)
-            values[port.value] = self._keep(port.value, x, ("input", port.value), table=True)
+            if port.views:  # only the values have a size, and the words must stay as they are
+                plain = x[..., port.views.index("value")] if "value" in port.views else x[..., 0] * 0
+                self._keep(port.value, plain, ("input", port.value), table=True)
+                values[port.value] = x.but(format=port.format, origin=Origin.ANY_ROW)
+            else:
+                values[port.value] = self._keep(port.value, x, ("input", port.value), table=True)
         return values
 
     def _node(self, index: int, values: Mapping[int, Any]) -> dict[int, Any]:
@@ -128,6 +136,8 @@ class Survey:
         owner = "node", index
         inherited = {id(sources[value].format): self.owners[value] for value in known}
         table = any(self.values[value].uneven for value in known)
+        if self.draft.nodes[index].operator == "Concat" and known:  # columns that came as inputs of their own
+            table |= incoming.exponent - min(self.values[value].exponent for value in known) >= UNEVEN_BITS
         results = {
             value: self._keep(value, x, inherited.get(id(x.format), owner), table) if isinstance(x, Secret) else x
             for value, x in run.results.items()

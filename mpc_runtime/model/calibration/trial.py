@@ -11,6 +11,7 @@ from mpc_runtime.errors import RangeError
 from mpc_runtime.model.calibration.choice import INTEGERS, Chooser
 from mpc_runtime.model.calibration.sizes import FinePolicy, NarrowPolicy, Policy
 from mpc_runtime.model.calibration.survey import Owner, Simulator, Survey
+from mpc_runtime.model.coding import without_maps
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.sharing import WIDEN, Model, combine_outputs, encode_inputs
@@ -103,6 +104,7 @@ def _worst_error(survey: Survey, outputs: Outputs) -> tuple[float, str]:
     for position, port in enumerate(survey.draft.outputs):
         if not port.integer and all(precise[position] is not None for precise in survey.outputs):
             precise = np.concatenate([np.ravel(np.asarray(each[position])) for each in survey.outputs])
-            error = np.linalg.norm(np.concatenate([np.ravel(each[port.name]) for each in outputs]) - precise)
+            found = np.concatenate([np.ravel(without_maps(each[port.name])) for each in outputs])
+            error = np.linalg.norm(found - precise)
             errors.append((float(error / (np.linalg.norm(precise) or 1)), port.name))
     return max(errors)
