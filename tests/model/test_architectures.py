@@ -5,13 +5,12 @@ import io
 import numpy as np
 import onnx
 import pytest
-import torch
-import torchvision
-from torch import nn
-from torch.nn import functional
 
 from tests.support import onnx_runtime, run_securely
 
+torch = pytest.importorskip("torch")
+torchvision = pytest.importorskip("torchvision")
+nn, functional = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporter's own
 
 

@@ -20,7 +20,7 @@ _ROOTS = {"ReduceSum": "ReduceL2", "ReduceSumSquare": "ReduceL2", "ReduceMean": 
 _WRAPPING_TYPES = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")  # C leaves the others' overflow undefined
 _JUMPS = _names(
     "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod OneHot Quantize Round Shrink Sign "
-    "ThresholdedRelu TopK"
+    "ThresholdedRelu TopK DynamicQuantizeLinear QuantizeByRatio"
 )
 # What lies behind these is only approximate by the time that it has passed them.
 _APPROXIMATE = _names(
