@@ -64,7 +64,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
     }
     operators = dict(sorted(report.operators.items()))
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in report.shapes.items())
-    facts = {"protocol": protocol, "ring": plan.ring, "inputs": plan.inputs, "outputs": plan.outputs}
+    facts: dict[str, Any] = {"protocol": protocol, "ring": plan.ring, "inputs": plan.inputs, "outputs": plan.outputs}
     facts["unproved"] = report.unproved
     facts["reveals"] = revealed = disclosure(plan)
     terminal.report(

@@ -114,6 +114,8 @@ def run_node(context: Context, index: int, node: Node, arguments: list[Value | N
         raise
     except MpcError as error:
         raise type(error)(f"node {index} ({node.operator}): {error}") from None
+    except MemoryError:
+        raise ShapeError(f"node {index} ({node.operator}) needs more memory than there is; check its sizes") from None
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         # NumPy and Python complain of shapes and attributes, which are public. Nothing fails on a share's value.
         shapes = ", ".join(str(x.shape) for x in arguments if x is not None)

@@ -59,7 +59,7 @@ class Operator:
         if unknown := [name for name in step.attributes if name not in signature.parameters and not open_ended]:
             raise UnsupportedModelError(f"attribute {', '.join(unknown)}")
         for name, supported in self.choices.items():
-            if name in step.attributes and step.attributes[name] not in supported:
+            if name in step.attributes and step.attributes[name] not in list(supported):
                 raise UnsupportedModelError(f"{name} = {step.attributes[name]}")
         if self.second_output and len(step.outputs) == 2:
             graph.then(step, self.second_output, step.inputs, step.outputs.pop(), **step.attributes)

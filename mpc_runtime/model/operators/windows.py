@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mpc_runtime.errors import ShapeError, UnsupportedModelError
 from mpc_runtime.model.operators.registry import operator
+from mpc_runtime.model.plan import within_limits
 from mpc_runtime.ops.comparison import amax
 from mpc_runtime.ops.convolution import convolve
 from mpc_runtime.ops.pooling import average_pool, max_pool
@@ -22,7 +23,9 @@ def window_of(x: Secret, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints
         totals = [max(0, (size - 1) // stride * stride + extent - size) for size, stride, extent in axes]
         before = [(total + (auto_pad == "SAME_LOWER")) // 2 for total in totals]
         pads = [*before, *(total - first for total, first in zip(totals, before, strict=True))]
-    return explicit_window(sizes, strides, dilations, () if auto_pad == "VALID" else pads)
+    window = explicit_window(sizes, strides, dilations, () if auto_pad == "VALID" else pads)
+    within_limits((*x.shape[:2], *window.padded(x.shape[2:])))
+    return window
 
 
 def explicit_window(sizes: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
