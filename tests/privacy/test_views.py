@@ -125,6 +125,22 @@ def test_skipping_the_refresh_is_noticed(monkeypatch):
     assert client_with_helper() == (False, False)
 
 
+@pytest.mark.parametrize("observer", [0, 1])
+def test_a_client_who_runs_an_evaluator_cannot_predict_how_the_helper_rounds(observer):
+    """Were this noise repeatable, the answers to an input of zeros would give the weights away."""
+    ring = Ring(64)
+    first, rest = split(np.zeros(ELEMENTS, ring.dtype))
+    shares = [first, *split(rest)]
+
+    def work(party, channel):
+        engine = THREE.engine(party, ring, channel)
+        return engine.release(engine.truncate(Share(shares[party], spread=True), Cut(21, 32)))
+
+    noises = [ring.signed(np.add(*run.results[:2])) for run in twice(3, work, observer)]
+    assert np.abs(noises).max() == 1
+    assert np.mean(noises[0] != noises[1]) > 0.15
+
+
 def sabotage(monkeypatch, change):
     """Pass each generator's draws through change(draws so far, the new one). All holders of a key still agree."""
     honest = Prg.draw

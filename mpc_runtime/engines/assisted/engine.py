@@ -100,7 +100,7 @@ class AssistedEngine(Engine):
         """For each chunk: its span, this party's share, c or m, and if `signed`, the masked signs or their masks."""
         words = x.words.reshape(-1)
         for part in spans(x.size, SLICE):
-            opened = open_cut(self._party, words[part], cut)
+            opened = open_cut(self._party, words[part], cut, x.spread)
             plane = open_sign(self._party, opened, cut.width) if signed else None
             for span in spans(opened.size, CHUNK):
                 chunk, whole = opened[span], slice(part.start + span.start, part.start + span.stop)

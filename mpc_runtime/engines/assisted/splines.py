@@ -139,7 +139,7 @@ def _read(party: Evaluator, c: Words, low_bit: Words, gate_bit: Words, spline: S
 def evaluate(party: Party, x: Share, cut: Cut, spline: Spline) -> Share:
     words, result = x.words.reshape(-1), np.zeros(x.size, party.ring.dtype)
     for part in spans(x.size, SPLINE_SLICE):
-        opened = open_cut(party, words[part], cut)
+        opened = open_cut(party, words[part], cut, x.spread)
         bits = _compare(party, opened, cut, spline)
         if isinstance(party, Helper):
             _deal(party, opened, *bits, spline, result[part])
