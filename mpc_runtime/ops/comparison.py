@@ -5,6 +5,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.ops.shape import join, slice_along
+from mpc_runtime.tensor import arithmetic
 from mpc_runtime.tensor.formats import ZERO, Bounds, Format
 from mpc_runtime.tensor.secret import Secret, Value
 
@@ -27,13 +28,14 @@ def comparable(x: Secret) -> Secret:
 def where(condition: Secret, a: Value, b: Value) -> Secret:
     """a where the condition is 1, and b where it is 0."""
     first = a if isinstance(a, Secret) else (b if isinstance(b, Secret) else condition).lift(a)
-    second = first.lift(b)
-    return _one_of(second + condition * (first - second), first, second, error=2 * first.owes_truncation)
+    return arithmetic.choose(condition, first, first.lift(b))
 
 
 def maximum(a: Secret, b: Value) -> Secret:
     """Exact for settled values. Products are compared as they are, so that only the winner has to be truncated."""
     other = comparable(a).lift(b)
+    if other.owes_truncation and not a.owes_truncation:  # build on the settled one, so that a floor holds exactly
+        a, other = other, a
     difference = a - comparable(other)
     fraction, width = difference.format.fraction, difference.format.width
     if difference.owes_truncation:
@@ -68,9 +70,10 @@ def clip(x: Secret, low: float = -np.inf, high: float = np.inf) -> Secret:
 
 
 def _excess(x: Secret, threshold: float) -> Secret:
-    if not threshold:
-        return x.relu()
-    return (x - threshold).but(format=Format(x.format.fraction, x.format.width + 1)).relu()
+    """Always settled, even where it cannot be negative, so that capping it rounds nothing and keeps to its bounds."""
+    if threshold:
+        x = (x - threshold).but(format=Format(x.format.fraction, x.format.width + 1))
+    return (x.but(bounds=x.bounds | Bounds(-1, 0)) if x.owes_truncation else x).relu()
 
 
 def _contested(x: Secret, axis: int) -> int:

@@ -89,11 +89,9 @@ def add(a: T, b: T, subtract: bool = False) -> T:
     return type(a)(a.context, share, fraction, bounds, origin, integer)
 
 
-def concatenate(tensors: Sequence[T], axis: int) -> T:
-    first, integer = tensors[0], all(x.integer for x in tensors)
+def _aligned(tensors: Sequence[T], integer: bool) -> tuple[list[Share], int, Bounds]:
+    """Their shares at one fraction, that fraction, and bounds that hold for all of them."""
     tensors = list(map(_coarse_enough, tensors))
-    if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in tensors}) > 1:
-        raise ShapeError(f"the shapes {', '.join(str(x.shape) for x in tensors)} cannot be joined on axis {axis}")
 
     def result() -> tuple[int, Bounds]:
         fraction = max(x.fraction for x in tensors)
@@ -101,7 +99,24 @@ def concatenate(tensors: Sequence[T], axis: int) -> T:
         return fraction, Bounds(min(bounds.low for bounds in aligned), max(bounds.high for bounds in aligned))
 
     fraction, bounds = _make_room(tensors, result, integer)
-    share = concatenate_shares([_shifted(x, fraction) for x in tensors], axis)
+    return [_shifted(x, fraction) for x in tensors], fraction, bounds
+
+
+def choose(bits: T, a: T, b: T) -> T:
+    """a where `bits` holds 1, and b where it holds 0. Their difference is never cut, so it needs no range."""
+    integer, shape = a.integer and b.integer, broadcast(bits.shape, broadcast(a.shape, b.shape))
+    (first, second), fraction, bounds = _aligned((a, b), integer)
+    share = second.plus(a.context.engine.select(bits.share, first.plus(second, subtract=True)))
+    origin = common_origin(*(_broadcast_origin(x, shape) for x in (bits, a, b)))
+    return type(a)(a.context, share, fraction, bounds, origin, integer)
+
+
+def concatenate(tensors: Sequence[T], axis: int) -> T:
+    first, integer = tensors[0], all(x.integer for x in tensors)
+    if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in tensors}) > 1:
+        raise ShapeError(f"the shapes {', '.join(str(x.shape) for x in tensors)} cannot be joined on axis {axis}")
+    shares, fraction, bounds = _aligned(tensors, integer)
+    share = concatenate_shares(shares, axis)
     origin = common_origin(*(x.origin_in(share.shape, axis != 0) for x in tensors))
     return type(first)(first.context, share, fraction, bounds, origin, integer)
 
