@@ -201,6 +201,25 @@ def test_a_party_restored_from_a_backup_uses_nothing_twice(served, party, tmp_pa
     assert not served.units(0) and not served.units(1)
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_request_between_two_restores_saves_the_marks_of_every_shape(served, first, tmp_path):
+    folders = [state(served.cluster, party) / "models" / served.name for party in (0, 1)]
+
+    def restore(party):
+        shutil.rmtree(folders[party])
+        shutil.copytree(tmp_path / str(party), folders[party])
+
+    served.deal(1)
+    served.deal(1, rows=4)
+    for party, folder in enumerate(folders):
+        shutil.copytree(folder, tmp_path / str(party))
+    served.serves(1)
+    restore(first)
+    served.serves(4)
+    restore(1 - first)
+    served.is_out()
+
+
 def test_a_party_killed_in_a_request_has_spent_its_unit(served):
     cluster, address, deep = served.cluster, free_address(), mlp(layers=150)
     served.deploy(deep)

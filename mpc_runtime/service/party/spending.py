@@ -1,7 +1,8 @@
 """How the evaluators agree on the units of material for one request, and spend each only once.
 
 Party 0 proposes units, for one request at a time. Party 1 takes them only if all are above its own marks; otherwise
-party 0 drops what party 1 has spent or lost, and proposes again. Both marks are on disk before a unit is opened.
+party 0 drops what party 1 has spent or lost, and proposes again. Both marks are on disk before either sends
+anything masked.
 """
 
 import json
@@ -79,7 +80,9 @@ def _propose(party: Party, card: ModelCard, request: Request, peer: Stream, clea
             _send(peer, _Position({name: each.mark for name, each in series.items()}, units))
             answer = _receive(peer)
             if answer.accepted:
-                return _take(party, series, units, cleanup)
+                taken = _take(party, series, units, cleanup)
+                _skip_to(series, answer.marks)  # after a restore, this party may be behind in other series
+                return taken
             _skip_to(series, answer.marks)
             # Party 1 gets each unit first, so one that it lacks now will never come.
             theirs = set(answer.units)
