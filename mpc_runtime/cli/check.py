@@ -91,6 +91,8 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
 
 def disclosure_rows(revealed: "Disclosure") -> list[tuple[str, str]]:
     """The largest constants come first, since those are the ones that an owner may not expect to be public."""
+    from mpc_runtime.data.tables import listed
+
     constants = [
         f"[{' '.join(each.values[:_SHOWN])}{' ...' * (math.prod(each.shape) > _SHOWN)}] "
         f"for {'/'.join(each.used_by) or 'an output'}"
@@ -110,6 +112,7 @@ def disclosure_rows(revealed: "Disclosure") -> list[tuple[str, str]]:
         ("Public", f"the above, how the operators connect, every shape, and {sizes}"),
         ("  Options", ", ".join(attributes) or "none"),
         ("  Values", "; ".join(constants[:_SHOWN]) + more or "none"),
+        *([("  Texts", listed(revealed.texts))] if revealed.texts else []),
     ]
 
 

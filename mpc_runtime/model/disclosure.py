@@ -27,6 +27,7 @@ class Disclosure:
     attributes: dict[str, dict[str, list[Any]]]  # for each operator, the values that each attribute takes
     public_inputs: list[str]
     magnitudes: bool  # calibration has given each tensor a format that tells its size
+    texts: tuple[str, ...]  # the categories and class labels
 
 
 def disclosure(plan: Plan) -> Disclosure:
@@ -48,4 +49,5 @@ def disclosure(plan: Plan) -> Disclosure:
         {operator: {name: [*seen.values()] for name, seen in each.items()} for operator, each in attributes.items()},
         [port.name for port in plan.inputs if port.public],
         plan.calibrated,
+        plan.texts,
     )

@@ -43,6 +43,7 @@ def read(path):
 def test_a_calibrated_pipeline_scores_a_csv_file(cli, cluster):
     pipeline, table = prepare(linear_model.LogisticRegression())
     report = cli("check", "model.onnx", *FILE, "--calibrate", "in.csv", "--json")
+    assert "'Oslo, NO', 'Zürich', 'leaves', 'stays'" in cli("check", "model.onnx", *FILE, "--calibrate", "in.csv")
     assert report["accuracy"]["output_label"] == {"equal": 40, "of": 40}
     assert report["accuracy"]["output_probability"]["largest_error"] < 1e-3
     cli(

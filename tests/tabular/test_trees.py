@@ -17,7 +17,9 @@ from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import InputError, ModelError, RangeError, UnsupportedModelError
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.options import Options
+from mpc_runtime.model.sharing import encode_inputs
 from mpc_runtime.model.tabular.forest import size_class
+from mpc_runtime.service.client.dealer import unit_request
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning", "ignore::DeprecationWarning")
 LIGHT = {"n_estimators": 6, "verbose": -1, "n_jobs": 1}
@@ -196,7 +198,7 @@ def test_infinity_and_the_narrow_ring_are_refused():
 
 
 def test_size_classes():
-    assert sorted(set(map(size_class, range(1, 49)))) == [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48]
+    assert sorted(set(map(size_class, range(1, 49)))) == [1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 28, 32, 40, 48]
 
 
 def test_forests_of_one_size_class_have_one_plan():
@@ -205,3 +207,8 @@ def test_forests_of_one_size_class_have_one_plan():
         ensemble.ExtraTreesClassifier(85, max_depth=2, random_state=1), with_gaps(CANCER) * 1e6, 1 - DIAGNOSES
     )
     assert load_model(few, Options()).plan.to_bytes() == load_model(many, Options()).plan.to_bytes()
+
+
+def test_a_dealer_prepares_for_the_shapes_that_a_client_shares():
+    plan = load_model(stump(), Options()).plan
+    assert unit_request(plan, 5, {}, {}) == encode_inputs(plan, {"X": np.zeros((5, 1))})[0]

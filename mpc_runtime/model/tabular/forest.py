@@ -61,9 +61,10 @@ class _Way(NamedTuple):
 
 
 def size_class(count: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
+    """The next of 1, 2, 3, 4, 6, 8, 12 and 16, and from there four to each doubling, since padding then costs time."""
     power = 1 << max(count - 1, 0).bit_length()
-    return power * 3 // 4 if count <= power * 3 // 4 and power > 2 else power
+    step = max(1, power // (4 if power <= 16 else 8))
+    return -(-count // step) * step
 
 
 def _merged(forest: Forest, branch: Branch) -> Branch:

@@ -100,9 +100,7 @@ def dealing_for(clients: Iterable[Client], folder: PathLike, ready: Callable[[],
 def unit_request(
     plan: Plan, rows: int | None, shapes: Mapping[str, Sequence[int]], public: Mapping[str, ArrayLike]
 ) -> Request:
-    from mpc_runtime.model.report import smallest_request
-
-    ports, smallest = {port.name: port for port in plan.inputs}, smallest_request(plan).shapes
+    ports = {port.name: port for port in plan.inputs}
     if unknown := sorted({*shapes, *public} - set(ports)):
         raise InputError(f"the model has no input {unknown[0]!r}; its inputs are {list(ports)}")
     if rows is not None and (shapes or not plan.batched):
@@ -115,12 +113,11 @@ def unit_request(
             if port.any_rank or any(isinstance(size, str) for size in port.shape[1:]):
                 raise InputError(f"input {name!r} has dynamic sizes; give its shape, as --shape {name}=SIZE,SIZE,...")
             first = next((shape[0] for shape in shapes.values() if len(shape)), 1) if rows is None else rows
-            dynamic = port.shape and isinstance(port.shape[0], str)
-            found[name] = (first, *smallest[name][1:]) if dynamic else smallest[name]
+            found[name] = tuple(first if isinstance(size, str) else size for size in port.shape)
     if not all(isinstance(size, int) and size > 0 for shape in found.values() for size in shape):
         raise InputError("rows and sizes must be whole numbers above 0")
     constants = {name: public_constant(ports[name], as_numbers(f"input {name!r}", x)) for name, x in public.items()}
-    request = Request({name: tuple(shape) for name, shape in found.items()}, constants)
+    request = Request({name: ports[name].shared_shape(shape) for name, shape in found.items()}, constants)
     request.check(plan)
     return request
 
