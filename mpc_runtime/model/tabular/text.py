@@ -59,9 +59,8 @@ def without_zipmaps(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, 
         if node.op_type == "Identity" and node.output and node.input and node.input[0] in keys:
             keys[node.output[0]] = keys[node.input[0]]
         elif (node.domain, node.op_type) == (ML_DOMAIN, "ZipMap") and node.output:
-            keys[node.output[0]] = tuple(
-                key for each in node.attribute for key in (*each.ints, *_decoded(each.strings))
-            )
+            numbers = tuple(key for each in node.attribute for key in each.ints)
+            keys[node.output[0]] = numbers or _decoded(key for each in node.attribute for key in each.strings)
             node.domain, node.op_type = "", "Identity"
             del node.attribute[:]
     if all(entry.domain not in ("", "ai.onnx") for entry in copy.opset_import):
