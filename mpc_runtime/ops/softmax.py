@@ -71,21 +71,27 @@ def _shifted(x: Secret, mask: Mask | None) -> tuple[Secret, Secret, Secret | Non
 
 def _exponentials(shifted: Secret, empty: Secret | None, mask: Mask | None, fraction: int) -> tuple[Secret, Secret]:
     """The exponentials, and their sum in each row."""
-    e = rounded(evaluate(_EXP, shifted, fraction, resolution=15), fraction)
-    bounds, count = Bounds(-2, 9 << e.fraction - 1), e.shape[-1]
-    if mask is not None and empty is not None and mask.empty == "uniform":
-        e = e + empty
-    total = e.but(bounds=bounds).sum(-1, keepdims=True)
+    exact, count = evaluate(_EXP, shifted, fraction, resolution=15), shifted.shape[-1]
+
+    def kept(bits: int) -> Secret:
+        e = rounded(exact, bits)
+        e = e + empty if mask is not None and empty is not None and mask.empty == "uniform" else e
+        return e.but(bounds=Bounds(-2, 9 << e.fraction - 1))
+
+    # In a narrow word, the rounding of many terms would swamp their sum, so that gets more bits.
+    finer = min(_COARSEST_UNDIVIDED, room(exact) - 4 - count.bit_length())
+    e = kept(fraction)
+    terms = kept(finer) if finer > fraction else e
+    total = terms.sum(-1, keepdims=True)
     if mask is not None and empty is not None and mask.empty != "uniform":
         total = total + empty
         if mask.empty == "fail":
             empty.forbid()
-    least = (1 << e.fraction) // 5 - 2 * count
-    return e.but(bounds=bounds), total.but(bounds=Bounds(least, bounds.high * count))
+    return e, total.but(bounds=Bounds((1 << terms.fraction) // 5 - 2 * count, terms.bounds.high * count))
 
 
 def _inverse(total: Secret, fraction: int) -> Secret:
-    total = rounded(total, total.fraction - (total.bounds.width - (room(total) - precision(total) - 2)))
+    total = rounded(total, total.fraction - (total.bounds.width - (room(total) - precision(total) + 2)))
     return rounded(invert_positive(total), fraction)
 
 
