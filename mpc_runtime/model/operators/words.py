@@ -168,8 +168,12 @@ def divide(x: Wrapping, *, divisor: int, floor: int = 0) -> Wrapping:
 
 @operator(f"{EXACT_DOMAIN}.ToReal")
 def to_real(x: Secret, *, scale: int) -> Secret:
-    """The real number that a word stands for. Like an input's, its range is checked when it is first cut."""
-    return Secret(x.context, x.share, scale, x.bounds, x.origin).settle()
+    """The real number that a word stands for, checked against the format's range. It keeps what bits it can."""
+    context = x.context
+    usual, spare = context.format, context.engine.ring.bits - 8 - context.format.width
+    extra = max(0, min(scale - usual.fraction, spare))
+    real = Secret(context, x.share, scale, x.bounds, x.origin)
+    return real.but(format=Format(usual.fraction + extra, usual.width + extra)).settle(signed=True)
 
 
 @operator(f"{EXACT_DOMAIN}.FromReal")
