@@ -23,7 +23,7 @@ def fits(ring_bits: int, fraction: int, bounds: Bounds, target: Format) -> bool:
     The word may pass 2^(k-1), as long as it cannot wrap all the way round into the range that the guard accepts.
     """
     step = target.width + 1 + fraction - target.fraction
-    return bounds.magnitude <= 1 << ring_bits - 3 or _guard_can_tell(ring_bits, bounds, step)
+    return bounds.magnitude <= 1 << ring_bits - 3 or guard_can_tell(ring_bits, bounds, step)
 
 
 def likely_fits(ring_bits: int, fraction: int, target: Format) -> bool:
@@ -33,7 +33,7 @@ def likely_fits(ring_bits: int, fraction: int, target: Format) -> bool:
     return ring_bits == 32 and target.width + fraction - target.fraction <= ring_bits - LEAST_RESERVED_BITS
 
 
-def _guard_can_tell(ring_bits: int, bounds: Bounds, step: int) -> bool:
+def guard_can_tell(ring_bits: int, bounds: Bounds, step: int) -> bool:
     return step < ring_bits and bounds.magnitude <= (1 << ring_bits) - (1 << max(step, 0))
 
 
@@ -56,7 +56,7 @@ def plan(ring_bits: int, fraction: int, bounds: Bounds, target: Format, signed: 
     if checked:
         rounded = Bounds.of_width(width) * (1 if signed else 3)
     width += not signed
-    caught = shift + width < ring_bits if ring_bits == 32 else _guard_can_tell(ring_bits, bounds, shift + width)
+    caught = shift + width < ring_bits if ring_bits == 32 else guard_can_tell(ring_bits, bounds, shift + width)
     if shift + width > ring_bits or (checked and not caught):
         raise unprovable(target)
     return Settlement(shift, width, checked, fraction - shift, rounded)
