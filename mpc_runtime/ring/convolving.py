@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from mpc_runtime.ring import gemm
-from mpc_runtime.ring.patches import overlap, pad
+from mpc_runtime.ring.patches import last_axes, overlap, pad
 from mpc_runtime.ring.process import in_parallel, thread_count
 from mpc_runtime.ring.tuning import fastest
 from mpc_runtime.ring.window import Window
@@ -120,7 +120,7 @@ def _slide(job: _Job) -> None:
     staged = np.zeros(math.prod(shape) + gemm.run_length(1, out.dtype), out.dtype)
     planes = staged[: math.prod(shape)].reshape(shape)
     for phase, (targets, sources) in enumerate(copies):
-        planes[:, :, phase][..., *targets] = images[..., *sources]
+        planes[:, :, phase][last_axes(targets)] = images[last_axes(sources)]
     steps = gemm.steps(grid)
     length = 1 + sum((size - 1) * step for size, step in zip(out.shape[2:], steps, strict=True))
     sums = np.empty((len(out), out.shape[1], gemm.run_length(length, out.dtype)), out.dtype)

@@ -24,6 +24,11 @@ def pad(words: Words, pads: Sequence[tuple[int, int]]) -> Words:
     return padded
 
 
+def last_axes(parts: Sequence[Any]) -> Any:
+    """An index of so many last axes."""
+    return (..., *parts)
+
+
 def tap_places(window: Window, spatial: Sequence[int], positions: Sequence[int] | Words) -> list[Words]:
     """For each axis of the padded image, what [tap, position] reads at these flat positions of the output."""
     corners = np.unravel_index(np.asarray(positions, np.int64), window.output(spatial))
@@ -39,8 +44,8 @@ def unfold(images: Words, window: Window, positions: Sequence[int] | Words) -> W
     for span in spans(len(positions) if images.size else 0, _TILE // max(1, batch * channels * taps) + 1):
         axes = zip(tap_places(window, spatial, positions[span]), window.pads, strict=True)
         places = [place - before for place, (before, _) in axes]
-        kept: list[Any] = [np.clip(place, 0, size - 1) for place, size in zip(places, spatial, strict=True)]
-        np.multiply(images[..., *kept], np.equal(places, kept).all(0), out=columns[..., span])
+        kept = [np.clip(place, 0, size - 1) for place, size in zip(places, spatial, strict=True)]
+        np.multiply(images[last_axes(kept)], np.equal(places, kept).all(0), out=columns[..., span])
     return columns.reshape(batch, channels * taps, len(positions))
 
 
@@ -64,7 +69,7 @@ def fold(columns: Words, window: Window, spatial: Shape) -> Words:
         axes = zip(tap, window.dilations, window.pads, window.strides, grid, spatial, strict=True)
         overlaps = [overlap(at * step - before, *rest) for at, step, (before, _), *rest in axes]
         sources, targets = zip(*overlaps, strict=True)
-        images[..., *targets] += patches[..., *tap, *sources]
+        images[last_axes(targets)] += patches[last_axes((*tap, *sources))]
     return images
 
 

@@ -155,7 +155,9 @@ class Fixed:
             self.context.witness(self)
         bits = self.context.engine.ring.bits
         if plan.checked and not self.bounds.magnitude >> bits:  # a larger product was counted as it was made
-            self.context.engine.guard.unproved += not settling.guard_can_tell(bits, self.bounds, plan.shift + plan.width)
+            self.context.engine.guard.unproved += not settling.guard_can_tell(
+                bits, self.bounds, plan.shift + plan.width
+            )
         return Cut(plan.shift, plan.width, self.guard_rows if plan.checked else 0)
 
     def forecast(self, target: Format, signed: bool = False) -> tuple[settling.Settlement, bool] | None:

@@ -24,6 +24,7 @@ from mpc_runtime.model.calibration.sizes import UNEVEN_BITS, Policy, Size
 from mpc_runtime.model.draft import Draft
 from mpc_runtime.model.executor import run_node, weight_tensor
 from mpc_runtime.model.options import Options
+from mpc_runtime.model.plan import Node
 from mpc_runtime.model.schedule import schedule
 from mpc_runtime.model.sharing import encode_inputs
 from mpc_runtime.ring.bilinear import Bilinear
@@ -129,7 +130,7 @@ class Survey:
         return values
 
     def _node(self, index: int, values: Mapping[int, Any]) -> dict[int, Any]:
-        sources = {value: x for value in self.draft.nodes[index].inputs if isinstance(x := values.get(value), Secret)}  # type: ignore[arg-type]
+        sources = _secret_inputs(self.draft.nodes[index], values)
         known = [value for value in sources if value in self.owners]
         incoming = max((self.values[value] for value in known), key=lambda size: size.peak, default=Size())
         run = self._refine(index, values, self._widen(index, values, incoming))
@@ -178,7 +179,7 @@ class Survey:
 
     def _try(self, index: int, values: Mapping[int, Any], format: Format, integer_bits: int) -> _Run | None:
         node, context, run = self.draft.nodes[index], self._context, _Run(format)
-        copies = {value: values[value].but() for value in node.inputs if isinstance(values.get(value), Secret)}  # type: ignore[arg-type,index]
+        copies = {value: x.but() for value, x in _secret_inputs(node, values).items()}
         given = {id(x.format) for x in copies.values()}
 
         def witness(x: Fixed) -> None:
@@ -232,6 +233,10 @@ class Survey:
         share, most = Share(_RING.encode(reals, format.fraction)), 1 << size.exponent + format.fraction
         bounds = Bounds(0 if x.bounds.low >= 0 else -most, most)
         return Secret(self._context, share, format.fraction, bounds, Origin.ANY_ROW).but(format=format)
+
+
+def _secret_inputs(node: Node, values: Mapping[int, Any]) -> dict[int, Secret]:
+    return {value: x for value in node.inputs if value is not None and isinstance(x := values.get(value), Secret)}
 
 
 def _size_of_input(name: str, value: ArrayLike, integer: bool) -> Size:
