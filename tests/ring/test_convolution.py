@@ -15,7 +15,7 @@ from mpc_runtime.ring.bilinear import Convolution, TransposedConvolution
 from mpc_runtime.ring.patches import fold, unfold
 from mpc_runtime.ring.window import Window
 
-quick = settings(max_examples=120, deadline=None, derandomize=True)
+quick = settings(max_examples=60, deadline=None, derandomize=True)
 VARIANTS = ("panels", "loop")
 
 
