@@ -13,6 +13,7 @@ from mpc_runtime.tensor.formats import LEAST_RESERVED_BITS, RESERVED_BITS, Forma
 
 UNEVEN_BITS = 6  # between a table's largest and smallest column
 _SMALL_COLUMN_BITS = 8  # a column may be small by chance, so it is followed only so far
+_TINY_BITS = 4
 _MOST_COLUMNS = 1 << 16
 _MANY, _FEW = 4096, 64  # values seen
 _LARGE = 1 << 16  # values a row
@@ -77,7 +78,9 @@ class Policy:
         return max(size.exponent + self.headroom, self._least_whole)
 
     def _fraction(self, size: Size) -> int:
-        return max(self._options.format.fraction, self.precision - size.exponent)
+        # A tiny tensor is magnified later, and its rounding with it.
+        extra = _TINY_BITS if size.exponent < -_TINY_BITS else 0
+        return max(self._options.format.fraction, self.precision + extra - size.exponent)
 
     def real(self, size: Size) -> Format:
         whole, fraction = self._whole_bits(size), self._fraction(size)
