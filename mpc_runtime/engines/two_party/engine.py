@@ -97,14 +97,15 @@ class TwoPartyEngine(Engine):
         return (np.add if self.leads else np.subtract)(words, pad, out=pad)
 
     def _cut(self, x: Share, cut: Cut, step: int = SLICE) -> Iterator[tuple[slice, Words, Words]]:
-        """For each slice: its span, this party's share, and that share without its low bits.
-
-        One party rounds up and the other down, and the refresh makes the cut between them uniform.
-        """
-        words, centre = x.words.reshape(-1), (1 << cut.shift) - 1 if self.leads else 0
+        """For each slice: its span, this party's share, and that share without its low bits."""
+        words = x.words.reshape(-1)
         for span in spans(x.size, step):
             z = self._refreshed(words[span])
-            yield span, z, (z + centre) >> cut.shift
+            yield span, z, self._drop_bits(z, cut.shift) if cut.shift else z
+
+    def _drop_bits(self, z: Words, shift: int) -> Words:
+        """One party rounds up and the other down, and the refresh makes the cut between them uniform."""
+        return (z + ((1 << shift) - 1 if self.leads else 0)) >> shift
 
     def _widen(self, x: Share, cut: Cut, method: Callable[[Gates, Words, int], Words]) -> Share:
         watch, value = self.guard.watch(x.size, cut), np.empty(x.size, self.ring.dtype)

@@ -1,8 +1,9 @@
-"""Products with weights that party 0 holds whole: one cross term in place of two, and with a small operand."""
+"""Party 0 holds the weights whole, and party 1 is the client: a product has one cross term, and rounding is exact."""
 
 from mpc_runtime.engines.base import Bound, Side
 from mpc_runtime.engines.protocol import Traffic
 from mpc_runtime.engines.share import Share
+from mpc_runtime.engines.two_party import cuts
 from mpc_runtime.engines.two_party.engine import TwoPartyEngine
 from mpc_runtime.engines.two_party.lattice.cost import cost, is_empty
 from mpc_runtime.engines.two_party.tariff import TwoPartyTariff, prefers_transfers
@@ -31,6 +32,12 @@ class OwnerHeldEngine(TwoPartyEngine):
             share = self._lattice.cross_term(bilinear, side, data, weights.shape, bound)
         return Share(self.doubled(share).words, spread=True)
 
+    def _drop_bits(self, z: Words, shift: int) -> Words:
+        """To nearest, exactly. The client could correlate random rounding with its own share, and so find weights."""
+        z = z + (1 << shift - 1 if self.leads else 0)
+        no_carry = cuts.non_negative(self._gates, z & (1 << shift) - 1, shift + 1)
+        return (z >> shift) + int(self.leads) - no_carry
+
 
 class OwnerHeldTariff(TwoPartyTariff):
     trusts_inputs = True
@@ -42,3 +49,6 @@ class OwnerHeldTariff(TwoPartyTariff):
         self._hold_ciphertexts(term)
         encryptor = OWNER if term.encrypting_side == bound.side else CLIENT
         return self._public_keys({encryptor}) + Traffic(term.bytes_sent, term.waves)
+
+    def _drop_bits(self, count: int, shift: int) -> Traffic:
+        return self._non_negative(count, shift + 1) if shift else Traffic()
