@@ -37,9 +37,9 @@ def open_cut(party: Party, z: Words, cut: Cut, spread: bool) -> Words:
     if isinstance(party, Helper):
         for span in spans(z.size, CHUNK):
             first, second = party.masks(opened[span].shape, opened.dtype)
-            blurs = party.masks(first.shape, no_blur.dtype) if blurred else (no_blur, no_blur)
+            blur0, blur1 = party.masks(first.shape, no_blur.dtype) if blurred else (no_blur, no_blur)
             half = np.uint64(1 << cut.shift >> 1)
-            _whole_mask(np.ascontiguousarray(z[span]), *blurs, first, second, half, shift, keep)
+            _whole_mask(np.ascontiguousarray(z[span]), blur0, blur1, first, second, half, shift, keep)
             opened[span] = first
         return opened
     # One evaluator rounds up and the other down, and the refresh makes the cut between them uniform.
