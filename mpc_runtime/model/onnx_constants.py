@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from mpc_runtime.errors import ModelError
-from mpc_runtime.model.plan import MAX_ELEMENTS
+from mpc_runtime.errors import ModelError, ShapeError
+from mpc_runtime.model.plan import MAX_ELEMENTS, within_limits
 from mpc_runtime.ring.words import Words
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -23,6 +23,26 @@ def array_of(tensor: onnx.TensorProto) -> Words:
         return onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
         raise ModelError(f"the tensor {tensor.name!r} is corrupt ({error}); export the model again") from None
+
+
+def dense(sparse: onnx.SparseTensorProto) -> Words:
+    """Zeros are weights like any other, so the plan does not say where they are."""
+    values, indices = array_of(sparse.values), array_of(sparse.indices)
+    try:
+        shape = within_limits(list(sparse.dims))
+        if (
+            values.dtype.kind == "O"
+            or values.ndim != 1
+            or indices.shape not in (values.shape, (values.size, len(shape)))
+        ):
+            raise ValueError("it needs one number for each index")
+        array = np.zeros(shape, values.dtype)
+        # Unlike indexing, this refuses a negative index.
+        places = np.ravel_multi_index(tuple(np.atleast_2d(indices.T)), shape if indices.ndim == 2 else (array.size,))
+    except (ShapeError, ValueError, TypeError) as error:
+        raise ModelError(f"the sparse tensor {sparse.values.name!r} is not valid ({error}); export it again") from None
+    array.flat[places] = values
+    return array
 
 
 def widened(array: Words) -> Words:
@@ -64,6 +84,8 @@ def fold(node: onnx.NodeProto, opsets: Mapping[str, int], inputs: dict[str, Word
         return [inputs[node.input[0]]]
     if node.op_type == "Constant" and [attribute.name for attribute in node.attribute] == ["value"]:
         return [array_of(node.attribute[0].t)]
+    if node.op_type == "Constant" and [attribute.name for attribute in node.attribute] == ["sparse_value"]:
+        return [dense(node.attribute[0].sparse_tensor)]
     if node.op_type == "DequantizeLinear" and not node.domain:
         opsets = {"": max(opsets[""], _DEQUANTIZE_SINCE)}
     from onnx.reference import ReferenceEvaluator  # slow to import, and most models never get here

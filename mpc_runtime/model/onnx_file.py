@@ -75,6 +75,11 @@ def inferred_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
         for tensor in graph.initializer
         if tensor.name not in known
     ]
+    large += [
+        onnx.helper.make_tensor_value_info(sparse.values.name, sparse.values.data_type, list(sparse.dims))
+        for sparse in graph.sparse_initializer
+        if sparse.values.name not in known
+    ]
     light = onnx.helper.make_model(
         onnx.helper.make_graph(graph.node, "graph", [*graph.input, *large], graph.output, small),
         opset_imports=model.opset_import,
@@ -108,4 +113,5 @@ def _size_name(name: str) -> str:
 
 def input_ports(model: onnx.ModelProto) -> list[Port]:
     weights = {tensor.name for tensor in model.graph.initializer}
+    weights |= {sparse.values.name for sparse in model.graph.sparse_initializer}
     return [port_of(value.name, value.type) for value in model.graph.input if value.name not in weights]

@@ -104,8 +104,8 @@ class _Importer:
         return scope.names[name]
 
     def add_graph(self, source: onnx.GraphProto, scope: _Scope) -> None:
-        if source.sparse_initializer:
-            raise UnsupportedModelError("the model has sparse initializers; export it with dense ones")
+        for sparse in source.sparse_initializer:
+            self._set_constant(self._define(sparse.values.name, scope), onnx_constants.dense(sparse), False)
         for tensor in source.initializer:
             array = onnx_constants.array_of(tensor)
             self._set_constant(self._define(tensor.name, scope), array, tensor.doc_string == PUBLIC)
@@ -143,12 +143,6 @@ class _Importer:
                 cast.attribute.extend(node.attribute)
                 return self._fold(cast, {node.input[0]: source}, step, scope)
         given = {name: scope.names[name] for name in node.input if scope.names[name]}
-        if step.operator == "CastLike" and len(step.inputs) == 2 and step.inputs[0] in self._constants:
-            # Only the type of its second input matters, so it folds like any other step on constants.
-            cast = onnx.helper.make_node(
-                "Cast", node.input[:1], node.output, to=self.graph.element_type(step.inputs[1])
-            )
-            return self._fold(cast, {node.input[0]: step.inputs[0]}, step, scope)
         if all(name in self._constants for name in given.values()) and onnx_constants.can_fold(node, scope.opsets):
             return self._fold(node, given, step, scope)
         if not all(self.graph.types.get(name) for name in step.outputs if name):

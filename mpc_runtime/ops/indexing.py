@@ -7,11 +7,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.errors import ShapeError
-from mpc_runtime.ops import logic, reduction
+from mpc_runtime.ops import logic, reduction, roots
 from mpc_runtime.ops.comparison import comparable, where
+from mpc_runtime.ops.integers import divide_whole
 from mpc_runtime.ops.lookup import one_hot
-from mpc_runtime.ops.rounding import reached
-from mpc_runtime.ops.shape import concatenate, flip, join, move_axis, pick, positions
+from mpc_runtime.ops.rounding import as_real, is_integer, reached
+from mpc_runtime.ops.shape import broadcast_to, concatenate, flip, join, move_axis, pick, positions
 from mpc_runtime.ring.words import Shape, Words
 from mpc_runtime.tensor import arithmetic
 from mpc_runtime.tensor.formats import BIT, Bounds
@@ -24,6 +25,7 @@ COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "max": logic.largest,
     "min": logic.smallest,
 }
+REDUCTIONS = (*COMBINATIONS, "mean")
 
 
 def indicator(x: Secret, values: range) -> Secret:
@@ -104,6 +106,8 @@ def scatter_flat(x: Value, flat: Words, updates: Value, combination: str = "none
     if flat.shape != updates.shape:
         raise ShapeError(f"the indices ask for updates of shape {flat.shape}, not {updates.shape}")
     targets, sources = flat.reshape(-1), np.arange(x.size)
+    if combination == "mean":
+        return _mean(scatter_flat(x, flat, updates, "add"), np.bincount(targets, minlength=x.size).reshape(x.shape) + 1)
     if combination == "add" and isinstance(updates, Secret):
 
         def add_at(words: Words) -> Words:
@@ -127,6 +131,8 @@ def _scatter_chosen(x: Value, chosen: Secret, updates: Value, combination: str) 
     """x is [..., N, D] and the updates [..., U, D]. `chosen` [..., U, N] marks the row of x that each one is for."""
     if not chosen.shape[-2]:
         return x
+    if combination == "mean":
+        return _mean(_scatter_chosen(x, chosen, updates, "add"), chosen.sum(-2)[..., None] + 1)
     if combination == "add":
         return x + move_axis(chosen, -1, -2) @ updates
     if combination == "none":
@@ -137,3 +143,12 @@ def _scatter_chosen(x: Value, chosen: Secret, updates: Value, combination: str) 
     candidates = where(chosen[..., None], updates[..., None, :], neutral)
     reduce = {"mul": reduction.prod, "max": reduction.reduce_max, "min": reduction.reduce_min}[combination]
     return COMBINATIONS[combination](x, reduce(candidates, [candidates.ndim - 3])[..., 0, :, :])
+
+
+def _mean(sums: Value, counts: Value) -> Value:
+    """That of integers is rounded down."""
+    if not isinstance(sums, Secret):
+        return sums // np.asarray(counts) if is_integer(sums) else sums / np.asarray(counts)
+    if sums.integer:
+        return divide_whole(sums, sums.lift(broadcast_to(counts, sums.shape)), floored=True)[0]
+    return roots.divide(sums, as_real(counts) if isinstance(counts, Secret) else counts)

@@ -53,6 +53,14 @@ def interpolate(x: Value, axis: int, coordinates: Words, kernel: Kernel) -> Valu
 
 def sampling_matrix(place: Secret, size: int, kernel: Kernel | None, padding: str, corners: bool = False) -> Secret:
     """Along a new last axis: how much each position of an axis contributes at a secret place on it."""
+    first, *others = sampling_terms(place, size, kernel, padding, corners)
+    return sum(others, first)
+
+
+def sampling_terms(
+    place: Secret, size: int, kernel: Kernel | None, padding: str, corners: bool = False
+) -> list[Secret]:
+    """The part of the sampling matrix that each tap of the kernel gives."""
     if kernel is None:
         offsets, base, weights = np.array([0]), rounding.round_even(place), None
     else:
@@ -69,7 +77,7 @@ def sampling_matrix(place: Secret, size: int, kernel: Kernel | None, padding: st
     else:
         hits = indicator(clip(taps, 0, size - 1) if padding == "border" else taps, range(size))
     terms = [hits[..., tap, :] * weight[..., None] for tap, weight in enumerate(weights or ())]
-    return sum(terms[1:], terms[0]) if terms else hits[..., 0, :]
+    return terms or [hits[..., 0, :]]
 
 
 def sample(x: Secret, places: Sequence[Secret], kernel: Kernel | None, padding: str, corners: bool = False) -> Secret:

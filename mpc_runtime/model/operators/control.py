@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Body, Graph, Step
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.model.plan import REPEAT, WHILE
@@ -97,21 +96,18 @@ def loop(graph: Graph, step: Step, trips: str = "", go: str = "", *initial: str,
     _collecting_loop(graph, step, (trips, go), initial, body.add, [(0, 0)] * (body.outputs - 1 - len(initial)))
 
 
-@operator("Scan", lowering=True, outputs=None)
+@operator("Scan", since=9, lowering=True, outputs=None)
 def scan(
     graph: Graph,
     step: Step,
     *inputs: str,
     body: Body,
     num_scan_inputs: int,
-    directions: Sequence[int] = (),
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> None:
-    if step.version < 9:
-        raise UnsupportedModelError("in its batched form of opset 8")
     step, initial, scanned = replace(step, version=_OPSET), inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
     unset = [0] * (body.outputs - len(initial))
     axes, backward = (given or [0] * len(scanned) for given in (scan_input_axes, scan_input_directions))
@@ -126,3 +122,39 @@ def scan(
 
     collected = list(zip(scan_output_axes or unset, scan_output_directions or unset, strict=True))
     _collecting_loop(graph, step, (trips, ""), initial, trip, collected)
+
+
+@operator("Scan", since=8, lowering=True, outputs=None)
+def batched_scan(
+    graph: Graph,
+    step: Step,
+    lengths: str,
+    *inputs: str,
+    body: Body,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+) -> None:
+    """A scan of each row in turn. Past a row's length, its outputs are zeros."""
+    step, carried = replace(step, version=_OPSET), len(inputs) - num_scan_inputs
+    shape = graph.then(step, "Shape", [inputs[carried]])
+    rows, longest = (graph.then(step, "Gather", [shape, graph.constant(axis)]) for axis in (0, [1]))
+
+    def gather(x: str, places: str) -> str:
+        part = graph.then(step, "Gather", [x, places])
+        graph.types[part] = graph.types.get(x, 0)
+        return part
+
+    def trip(state: list[str]) -> list[str]:
+        row, results = [gather(x, state[0]) for x in inputs], [graph.new_name() for _ in range(body.outputs)]
+        if lengths:
+            length = gather(lengths, state[0])
+            times = graph.then(step, "Range", [graph.constant(0), length, graph.constant(1)])
+            row[carried:] = [gather(x, times) for x in row[carried:]]
+        inner = replace(step, outputs=results)
+        scan(graph, inner, *row, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        if lengths:
+            pads = graph.then(step, "Concat", [graph.constant([0]), graph.then(step, "Sub", [longest, length])], axis=0)
+            results[carried:] = [graph.then(step, "Pad", [y, pads, "", graph.constant([0])]) for y in results[carried:]]
+        return [state[1], *results]
+
+    _collecting_loop(graph, step, (rows, ""), [], trip, [(0, 0)] * body.outputs)

@@ -21,7 +21,7 @@ from mpc_runtime.ops.sorting import top_k
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
 
-_REDUCTIONS = {"reduction": indexing.COMBINATIONS}
+_REDUCTIONS = {"reduction": indexing.REDUCTIONS}
 
 
 @operator("GatherElements", public_if_fixed=(1,))
