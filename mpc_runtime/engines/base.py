@@ -25,6 +25,7 @@ class Cut:
     shift: int
     width: int
     rows: int = 0
+    final: bool = False  # no weight multiplies the result, so its rounding can show none
 
 
 Side = Literal["left", "right"]

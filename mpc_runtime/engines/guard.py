@@ -103,6 +103,7 @@ class Guard:
             sums = sums.times(ring.encode([[1], [-1]], 0))
             sides.append(sums.plus(engine.constant(ring.encode(1, tally.step - 1)), subtract=True))
         shift = max(0, min(tally.step for tally in self._tallies) - 3)
-        flags = engine.non_negative(concatenate([side.reshape(-1) for side in sides], 0), Cut(shift, ring.bits - shift))
+        cut = Cut(shift, ring.bits - shift, final=True)
+        flags = engine.non_negative(concatenate([side.reshape(-1) for side in sides], 0), cut)
         ends = accumulate(side.size for side in sides)
         return [flags[end - side.size : end].reshape(side.shape[0], -1) for end, side in zip(ends, sides, strict=True)]

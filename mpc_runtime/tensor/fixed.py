@@ -166,11 +166,11 @@ class Fixed:
         plan = self.plan_cut(target, signed)
         return (plan, signed) if plan.shift or plan.bounds.magnitude < self.bounds.magnitude else None
 
-    def settle(self, target: Format | None = None, signed: bool = False) -> Self:
+    def settle(self, target: Format | None = None, signed: bool = False, final: bool = False) -> Self:
         """Return to the format, in place. The guard fails the row of a value that does not fit it."""
         if forecast := self.forecast(target or self.format, signed):
             (plan, signed), engine = forecast, self.context.engine
-            cut = self.cut(plan)
+            cut = replace(self.cut(plan), final=final)
             self._share = engine.widen(self.share, cut) if signed else engine.truncate(self.share, cut)
             self.fraction, self.bounds, self.operand = plan.fraction, plan.bounds, None
         return self

@@ -17,7 +17,7 @@ def release(context: Context, results: Sequence[Fixed]) -> tuple[list[Words | No
     engine = context.engine
     for x in results:
         if x.owes_truncation or x.fills_word:
-            x.settle()
+            x.settle(final=True)
     rows = context.rows if all(x.origin is Origin.OWN_ROW for x in results) else 1
     passed = engine.guard.verdict(engine, rows)
     if passed is None:

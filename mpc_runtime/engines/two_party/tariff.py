@@ -114,9 +114,9 @@ class TwoPartyTariff(Tariff):
         return sum((traffic(span.stop - span.start) for span in spans(size, step)), Traffic())
 
     def _cut(self, x: Share, cut: Cut, traffic: Callable[[int], Traffic], step: int = SLICE) -> Traffic:
-        return self._sliced(x.size, lambda count: self._drop_bits(count, cut.shift) + traffic(count), step)
+        return self._sliced(x.size, lambda count: self._drop_bits(count, cut) + traffic(count), step)
 
-    def _drop_bits(self, count: int, shift: int) -> Traffic:
+    def _drop_bits(self, count: int, cut: Cut) -> Traffic:
         return Traffic()
 
     def _non_negative(self, count: int, width: int) -> Traffic:

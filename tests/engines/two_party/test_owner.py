@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from support import assert_like_onnx_runtime, f32, make_model
 
-from mpc_runtime.engines.base import Bound, Cut
+from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import split
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.options import Options
+from mpc_runtime.model.plan import Request
+from mpc_runtime.model.runner import estimate
 from mpc_runtime.model.sharing import split_weights
-from mpc_runtime.ring.bilinear import MatrixProduct
 from mpc_runtime.ring.words import Ring
 
 CASES = {
@@ -54,11 +55,9 @@ def test_the_client_is_given_nothing():
     assert not client and owner.keys() == model.weights.keys()
 
 
-def test_a_square_matrix_product_sends_under_14_megabytes_before_its_rounding():
-    (weight,) = load_model(case("y = MatMul(x, w)", (512, 512), (512, 512))[0], Options()).plan.weights
-    tariff = PROTOCOLS["2pc-owner"].tariff(Ring(64))
-    traffic = tariff.start() + tariff.weighted(MatrixProduct(), (512, 512), weight.shape, Bound("right", weight.gain))
-    assert traffic.bytes_sent < 14e6
+def test_a_square_matrix_product_sends_under_14_megabytes():
+    plan = load_model(case("y = MatMul(x, w)", (512, 512), (512, 512))[0], Options()).plan
+    assert estimate(plan, PROTOCOLS["2pc-owner"], Request({"x": (512, 512)})).bytes_sent < 14e6
 
 
 def test_rounding_is_to_nearest_whatever_the_shares():
