@@ -15,6 +15,7 @@ x-party: &party
   init: true
   restart: unless-stopped
   stop_grace_period: 40s
+  healthcheck: {interval: 20s}  # each check starts Python, on cores that the parties share
   environment:
     MPC_RUNTIME_THREADS: ${MPC_THREADS:-1}
   depends_on:
@@ -107,6 +108,11 @@ services:
     depends_on:
       pair0: {condition: service_healthy}
       pair1: {condition: service_healthy}
+
+networks:
+  default:
+    driver_opts:
+      com.docker.network.driver.mtu: 65000  # nothing leaves this machine, and small packets cost the parties time
 
 volumes:
   cluster:

@@ -11,6 +11,7 @@ x-lane: &lane
   init: true
   restart: unless-stopped
   stop_grace_period: 40s
+  healthcheck: {interval: 20s}
   environment:
     MPC_RUNTIME_THREADS: ${MPC_THREADS:-1}
     MPC_RUNTIME_LANE: 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -112,12 +113,14 @@ class Evaluator(_Party):
 
     def _receive(self, peer: int, shape: Shape, dtype: np.dtype[Any], bits: int) -> Words:
         count, limbs = math.prod(shape), _limbs(bits)
-        if limbs == [dtype.itemsize]:
-            return self.channel.receive(peer, count, dtype).reshape(shape)
-        words, offset = np.zeros(count, dtype), 0
-        for size in limbs:
-            words |= np.left_shift(self.channel.receive(peer, count, f"u{size}"), offset, dtype=dtype)
-            offset += 8 * size
+        if not limbs:
+            return np.zeros(shape, dtype)
+        words = self.channel.receive(peer, count, f"u{limbs[0]}").astype(dtype, copy=False)
+        for size, offset in zip(limbs[1:], accumulate(limbs), strict=False):
+            # The limb goes straight into its bytes of each little-endian word.
+            words.view(f"u{size}")[offset // size :: dtype.itemsize // size] = self.channel.receive(
+                peer, count, f"u{size}"
+            )
         return words.reshape(shape)
 
 
