@@ -113,7 +113,3 @@ def standardize(x: Secret, axes: Axes, epsilon: float, centre: bool = True) -> S
 
 def layer_norm(x: Secret, weight: Value, bias: Value, axes: Axes, epsilon: float) -> Secret:
     return standardize(x, axes, epsilon) * weight + bias
-
-
-def rms_norm(x: Secret, weight: Value, axes: Axes, epsilon: float) -> Secret:
-    return standardize(x, axes, epsilon, centre=False) * weight
