@@ -7,7 +7,13 @@ import click
 import mpc_runtime as mpc
 from mpc_runtime.cli import options, terminal
 from mpc_runtime.cli.base import command
-from mpc_runtime.cli.options import Given
+from mpc_runtime.cli.options import POSITIVE, Given, option
+
+_hardware = options.group(
+    "hardware",
+    threads=option(type=POSITIVE, metavar="N", help="Each party's threads. [default: its part of the usable cores]"),
+    device=option(metavar="NAME", help="Where large products run: cpu, cuda or cuda:N. [default: cpu]"),
+)
 
 
 @command(
@@ -21,14 +27,22 @@ from mpc_runtime.cli.options import Given
 @options.formats
 @options.batches
 @options.description
+@_hardware
 def run(
-    model: Path, protocol: str, inputs: Given, results: Given, formats: Given, batches: Given, description: Given
+    model: Path,
+    protocol: str,
+    inputs: Given,
+    results: Given,
+    formats: Given,
+    batches: Given,
+    description: Given,
+    hardware: Given,
 ) -> None:
     """Run your model securely, with all parties on this machine.
 
     The parties are separate processes that talk over mutual TLS, as in a deployment.
     """
-    with terminal.progress_bars() as progress, mpc.LocalCluster(protocol, progress=progress) as cluster:
+    with terminal.progress_bars() as progress, mpc.LocalCluster(protocol, progress=progress, **hardware) as cluster:
         from mpc_runtime.cli import arguments, scoring
         from mpc_runtime.data.files import stamp
         from mpc_runtime.service.names import safe_name

@@ -13,6 +13,7 @@ from mpc_runtime.errors import InputError, ModelError
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.ring import process
+from mpc_runtime.ring.devices import resident
 from mpc_runtime.ring.words import Ring, Shape
 from mpc_runtime.tensor.secret import Value
 from mpc_runtime.transport.channel import Channel
@@ -72,7 +73,7 @@ class LoadedModel:
         held = {**arrays, **protocol.load_operands(party, self._ring, operands, arrays)}
         if not _holds(held, shapes, self._ring):
             raise ModelError("the weights do not match the plan; share the model again")
-        self._weights = {name: held[name] for name in shapes}
+        self._weights = {name: resident(held[name]) if name in operands else held[name] for name in shapes}
         self._estimate = functools.lru_cache(256)(lambda data: estimate(plan, protocol, Request.from_bytes(data)))
 
     def estimate(self, request: Request) -> Cost:

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from mpc_runtime.errors import ShapeError
+from mpc_runtime.ring import devices
 from mpc_runtime.ring.convolving import Variant, convolve
 from mpc_runtime.ring.gemm import multiply, offsets, steps
 from mpc_runtime.ring.patches import overlap
@@ -51,6 +52,9 @@ class MatrixProduct:
     """[..., M, K] times [..., K, N], with the leading axes broadcast."""
 
     def __call__(self, a: Words, b: Words) -> Words:
+        return devices.gpu.product(self, a, b) if devices.gpu else self.on_cpu(a, b)
+
+    def on_cpu(self, a: Words, b: Words) -> Words:
         out = np.empty(self.shape(a.shape, b.shape), a.dtype)
         depth, width = b.shape[-2:]
         if b.ndim == 2:
@@ -80,6 +84,9 @@ class Convolution:
     variant: Variant | None = field(default=None, compare=False)
 
     def __call__(self, a: Words, b: Words) -> Words:
+        return devices.gpu.product(self, a, b) if devices.gpu else self.on_cpu(a, b)
+
+    def on_cpu(self, a: Words, b: Words) -> Words:
         out = np.empty(self.shape(a.shape, b.shape), a.dtype)
         convolve(a, b, out, self.window, self.groups, self.variant)
         return out

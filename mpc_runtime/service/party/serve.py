@@ -13,6 +13,7 @@ from typing import Any
 from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import MpcError, RefusedError
 from mpc_runtime.model.runner import prepare_process
+from mpc_runtime.ring.devices import use_device
 from mpc_runtime.service import wire
 from mpc_runtime.service.files import PathLike
 from mpc_runtime.service.party import health, logs, requests
@@ -75,6 +76,7 @@ class _Service:
             cleanup.callback(http.server_close)
             cleanup.callback(http.shutdown)
         party.store.sweep()
+        use_device(settings.device)
         prepare_process(settings.threads, protocol_named(party.membership.cluster.protocol))
         # The compiler leaves many objects that live for ever, and each full collection would stall a request on them.
         gc.freeze()

@@ -42,6 +42,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     proxy: str | None = None
     metrics: str | None = None
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = msgspec.field(default_factory=usable_cores)
+    device: str = "cpu"
     memory_bytes: Annotated[int, msgspec.Meta(ge=1, le=1 << 60)] = msgspec.field(
         default_factory=lambda: usable_memory() // 2
     )
