@@ -81,9 +81,9 @@ class Engine(ABC):
 
         return self.exact_product(Elementwise(), bits, x)
 
+    @abstractmethod
     def withhold(self, passed: Share, x: Share) -> Share:
-        """The rows of x where the column `passed` holds 1. Each other row is zeros, or else uniformly random."""
-        return self.select(passed, x)
+        """The rows of x where the column `passed` holds 1, not spread. Each other row is zeros, or else random."""
 
     @abstractmethod
     def truncate(self, x: Share, cut: Cut) -> Share:

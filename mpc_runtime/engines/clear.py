@@ -1,5 +1,7 @@
 """The primitives in the clear, in one process: to simulate fixed point and to add up a protocol's declared costs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mpc_runtime.engines.base import Bound, Cut, Engine
@@ -54,7 +56,7 @@ class DryEngine(Engine):
         return self._charge(self._tariff.select(bits, x), self._selected(bits, x))
 
     def withhold(self, passed: Share, x: Share) -> Share:
-        return self._charge(self._tariff.withhold(passed, x), self._selected(passed, x))
+        return self._charge(self._tariff.withhold(passed, x), replace(self._selected(passed, x), spread=False))
 
     def _selected(self, bits: Share, x: Share) -> Share:
         return self.zeros(broadcast(bits.shape, x.shape), spread=True)

@@ -68,8 +68,8 @@ class Tariff(ABC):
 
         return self.exact_product(Elementwise(), bits, x)
 
-    def withhold(self, passed: Share, x: Share) -> Traffic:
-        return self.select(passed, x)
+    @abstractmethod
+    def withhold(self, passed: Share, x: Share) -> Traffic: ...
 
     @abstractmethod
     def truncate(self, x: Share, cut: Cut) -> Traffic: ...

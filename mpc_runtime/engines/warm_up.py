@@ -27,6 +27,7 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
         for cut in cuts:
             engine.relu(x, cut)
             engine.truncate(x, cut)
+            engine.split_sign(x, cut)
         for width in (half, half + 1, ring.bits):
             engine.spline(
                 x[:, :1], Cut(0, width), Spline(np.zeros((FEWEST_PIECES, 3), ring.dtype), 1 + (width < ring.bits), True)

@@ -18,6 +18,8 @@ from mpc_runtime.tensor.fixed import Fixed, Operand, Origin, common_origin, publ
 from mpc_runtime.tensor.formats import RESERVED_BITS, ZERO, Bounds, Format
 
 T = TypeVar("T", bound=Fixed)
+# An input of this size enters a product as a hidden value does, without its last place. That spares a comparison.
+_LARGE_INPUT = 1 << 16
 
 
 def _fits(x: Fixed, fraction: int, bounds: Bounds, integer: bool) -> bool:
@@ -34,7 +36,11 @@ def _likely_fits(x: Fixed, fraction: int, integer: bool) -> bool:
 def _make_room(tensors: Sequence[Fixed], result: Callable[[], tuple[int, Bounds]], integer: bool) -> tuple[int, Bounds]:
     """Settle tensors, the most swollen first, until the result's fraction and bounds fit."""
     waiting = sorted(tensors, key=lambda x: (x.owes_truncation or x.fills_word, x.bounds.width - x.fraction))
+    raw = [x for x in tensors if x.is_raw]
     while not _fits(tensors[0], *(outcome := result()), integer):
+        if raw:
+            raw.pop().verify()  # needs no comparison, as settling it would
+            continue
         # In the 32-bit ring, settling a product before it is added up would cost much of its precision.
         full = [x for x in tensors if x.fills_word]
         if full and all(x.owes_truncation for x in full) and _likely_fits(tensors[0], outcome[0], integer):
@@ -197,10 +203,18 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
         target = targets.get(id(widest))
         coarser = a.context.calibrated and not widest.integer
         targets[id(widest)] = Format(target.fraction - coarser, target.width - 1) if target else widest.format
+    settled = {id(x): x for x in tensors}
+    for x in free:
+        if (target := targets.get(id(x))) and x.is_raw and x.size >= _LARGE_INPUT and not (exact or x.integer):
+            targets[id(x)] = Format(target.fraction - 1, target.width - 1)
+            if _fits(a, *result(), integer):
+                outcome, settled[id(x)] = result(), x.but()  # a copy, so that x keeps its last place for comparisons
+            else:
+                targets[id(x)] = target
     for x in free:
         if id(x) in targets:
-            x.settle(targets[id(x)])
-    return _product(bilinear, a, b, exact, *outcome)
+            settled[id(x)].settle(targets[id(x)])
+    return _product(bilinear, settled[id(a)], settled[id(b)], exact, *outcome)
 
 
 def proved_product(bilinear: Bilinear, a: T, b: T, bounds: Bounds) -> T:

@@ -114,6 +114,11 @@ class Fixed:
         return self.bounds.width > self.context.engine.ring.bits - 2
 
     @property
+    def is_raw(self) -> bool:
+        """As an input is: it needs the guard, but no rounding. Only a 64-bit word has room for a loose bound on it."""
+        return self.fills_word and not self.owes_truncation and self.context.engine.ring.bits == 64
+
+    @property
     def guard_rows(self) -> int:
         return self.context.rows if self.origin is Origin.OWN_ROW else 1
 
@@ -180,7 +185,7 @@ class Fixed:
         if self.format.width + self.fraction - self.format.fraction > self.context.engine.ring.bits - RESERVED_BITS:
             return self.settle() if self.fills_word else self  # the word has no room for what is proved below
         if self.fills_word:
-            plan = self.plan_cut(Format(self.format.fraction, self.format.width + 1), signed=False)
+            plan = self.plan_cut(Format(self.format.fraction, self.format.width + self.owes_truncation), signed=False)
             self.context.engine.truncate(self.share, self.cut(plan))
             self.bounds = (plan.bounds + Bounds(-2, 2)) << plan.shift
         return self

@@ -16,7 +16,9 @@ def release(context: Context, results: Sequence[Fixed]) -> tuple[list[Words | No
     """This party's shares of the results, and of a 1 for each row that passed. One entry stands for all rows."""
     engine = context.engine
     for x in results:
-        if x.owes_truncation or x.fills_word:
+        if x.is_raw:
+            x.verify()
+        elif x.owes_truncation or x.fills_word:
             x.settle(final=True)
     rows = context.rows if all(x.origin is Origin.OWN_ROW for x in results) else 1
     passed = engine.guard.verdict(engine, rows)
@@ -32,6 +34,6 @@ def _release_passed(engine: Engine, passed: Share, x: Share) -> Words | None:
         kept = engine.withhold(passed, table[:, span])
         if (words := engine.release(kept)) is not None:
             whole = np.zeros(table.shape, words.dtype) if whole is None else whole
-            if not kept.blank or words.any():  # a run on shapes alone touches no memory
+            if not kept.blank:  # a run on shapes alone touches no memory
                 whole[:, span] = words
     return None if whole is None else whole.reshape(x.shape)

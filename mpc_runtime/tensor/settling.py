@@ -50,7 +50,7 @@ def plan(ring_bits: int, fraction: int, bounds: Bounds, target: Format, signed: 
     rounded = bounds.rounded(shift)
     allowed = max(3, target.width - (target.fraction - (fraction - shift)))
     width, checked = min(rounded.width, allowed), rounded.width > allowed
-    if not signed and width == ring_bits // 2:
+    if shift and not signed and width == ring_bits // 2:
         # The cut needs a spare bit, and giving up the last place keeps it within half a word.
         return plan(ring_bits, fraction, bounds, Format(fraction - shift - 1, width - 1), signed)
     if checked:

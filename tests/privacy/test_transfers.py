@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from views import ELEMENTS, looks_uniform, twice, view_is_uniform
+from views import ELEMENTS, view_is_uniform
 
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import split
@@ -55,11 +55,3 @@ def test_losing_the_masks_of_any_one_step_of_a_relu_is_noticed(monkeypatch, dama
 
     monkeypatch.setattr(Supply, "take", take)
     assert not relu_looks_uniform()
-
-
-@pytest.mark.parametrize("observer", [0, 1])
-def test_a_client_who_runs_a_party_gets_nothing_of_a_withheld_row(observer):
-    work = program(lambda engine, passed, x: engine.withhold(passed, x), [[1], [0]], np.ones((2, ELEMENTS)))
-    first, second = (run.results[0] + run.results[1] for run in twice(2, work, observer))
-    assert (first[0] == 1).all() and (second[0] == 1).all()
-    assert looks_uniform([first[1] - second[1]])

@@ -37,7 +37,9 @@ def every_primitive(protocol, bits):
         z = engine.product(Elementwise(), *engine.operands(x, x))
         y = engine.relu(x, Cut(2, bits // 2))
         bit = engine.non_negative(engine.truncate(y, Cut(1, bits // 2 + 1)), Cut(0, 14))
-        return engine.release(engine.exact_product(Elementwise(), z, bit))
+        z = engine.exact_product(Elementwise(), z, bit)
+        y = engine.widen(z, Cut(3, 12)).plus(engine.truncate(z, Cut(2, 16)))
+        return engine.release(engine.split_sign(z.plus(y), Cut(1, 9))[2])
 
     return work
 
@@ -106,12 +108,28 @@ def test_the_client_gets_nothing_of_a_row_that_overflowed(protocol):
     assert not failure.value.outputs["y"][0].any()
 
 
+@every_protocol
+def test_a_client_who_runs_a_party_gets_nothing_of_a_withheld_row(protocol):
+    ring = Ring(64)
+    shares = [split(ring.encode(array, 0)) for array in ([[1], [0]], np.ones((2, ELEMENTS)))]
+
+    def work(party, channel):
+        engine = protocol.engine(party, ring, channel)
+        passed, x = (Share(pair[party]) if party < 2 else engine.zeros(pair[0].shape) for pair in shares)
+        return engine.release(engine.withhold(passed, x))
+
+    for observer in range(protocol.parties):
+        first, second = (run.results[0] + run.results[1] for run in twice(protocol.parties, work, observer))
+        assert (first[0] == 1).all() and (second[0] == 1).all()
+        assert looks_uniform([first[1] - second[1]])
+
+
 def client_with_helper():
     """Whether output shares, and rounding noise, are beyond what a client who also runs the helper can work out."""
     job = layer(THREE, "y = MatMul(x, w)")
     first, second = twice(3, job, HELPER)
-    unchecked = Job(THREE, np.ones((1, 64, 64)), 1.0, "y = Mul(w, x)")
-    shares = [run.results[0]["0"].reshape(-1) for run in (first, second, *twice(3, unchecked, HELPER))]
+    short_rows = Job(THREE, np.ones((64, 64)), 1.0, "y = Mul(w, x)")
+    shares = [run.results[0]["0"].reshape(-1) for run in (first, second, *twice(3, short_rows, HELPER))]
     hidden = looks_uniform([shares[0] - shares[1], shares[2] - shares[3]])
     return hidden, np.mean(job.answer(first) != job.answer(second)) > 0.2
 

@@ -28,7 +28,8 @@ def digit_sizes(width: int) -> Words:
 
 @cache
 def code_planes(width: int) -> int:
-    return int(((1 << digit_sizes(width)) - 1).sum())
+    """The digits' codes, and the top bit."""
+    return int(((1 << digit_sizes(width)) - 1).sum()) + 1
 
 
 def gate_planes(gates: int) -> tuple[int, int]:
@@ -127,28 +128,38 @@ def _merge_level(party: Evaluator, less: Words, equal: Words) -> tuple[Words, Wo
     return less, equal
 
 
-def open_sign(party: Party, opened: Words, width: int) -> Words:
-    """[x >= 0] XOR a fresh mask at the evaluators, and that mask at the helper: one plane, chunk after chunk."""
-    sizes, words = digit_sizes(width), plane_words(opened.size)
-    tops = np.empty(words, PLANE_WORD)
-    leaves = np.zeros((2, len(sizes), 0 if isinstance(party, Helper) else words), PLANE_WORD)
+def _deal_code(planes: Words, sizes: Words, width: int, code: Words) -> None:
+    _complete_code(planes, sizes, code)
+    code[-1] ^= planes[width - 1]
+
+
+def shared_sign(party: Party, opened: Words, width: int) -> Words:
+    """An evaluator's XOR share of [x < 0]: one plane, chunk after chunk. The helper has none."""
+    sizes, words = digit_sizes(width), 0 if isinstance(party, Helper) else plane_words(opened.size)
+    tops, leaves = np.empty(words, PLANE_WORD), np.zeros((2, len(sizes), words), PLANE_WORD)
     for span in spans(opened.size, CHUNK):
         planes, start = to_planes(opened[span]), span.start // 64
         shape = (code_planes(width), planes.shape[1])
-        tops[start : start + shape[1]] = planes[width - 1]
         if isinstance(party, Helper):
-            party.deal(shape, PLANE_WORD, 64, partial(_complete_code, planes, sizes))
+            party.deal(shape, PLANE_WORD, 64, partial(_deal_code, planes, sizes, width))
         else:
-            _read_code(
-                planes, sizes, party.dealt(shape, PLANE_WORD, 64), leaves, start, _ONES if party.leads else _NONE
-            )
-    # The sign is the two top bits and the borrow from below. The helper's top bit simply joins the mask.
+            code, one = party.dealt(shape, PLANE_WORD, 64), _ONES if party.leads else _NONE
+            _read_code(planes, sizes, code, leaves, start, one)
+            tops[start : start + shape[1]] = code[-1] ^ planes[width - 1] & one
     if isinstance(party, Helper):
         gates = len(sizes)
         while gates := gates // 3:
-            _deal_level(party, gates, words)
-        return np.bitwise_xor(*party.masks((words,), PLANE_WORD)) ^ tops
+            _deal_level(party, gates, plane_words(opened.size))
+        return tops
     less, equal = leaves
     while len(less) > 1:
         less, equal = _merge_level(party, less, equal)
-    return _open_bits(party, less[0])[0] ^ ~tops
+    return less[0] ^ tops  # the borrow from below, and the two top bits
+
+
+def open_sign(party: Party, opened: Words, width: int) -> Words:
+    """[x >= 0] XOR a fresh mask at the evaluators, and that mask at the helper."""
+    negative = shared_sign(party, opened, width)
+    if isinstance(party, Helper):
+        return np.bitwise_xor(*party.masks((plane_words(opened.size),), PLANE_WORD))
+    return ~_open_bits(party, negative)[0]

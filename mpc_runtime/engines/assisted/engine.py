@@ -1,22 +1,18 @@
 """The primitives, put together from the protocol's steps. One class serves all three parties."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from mpc_runtime.engines.assisted import products, splines, widening
-from mpc_runtime.engines.assisted.comparison import open_sign
-from mpc_runtime.engines.assisted.opening import open_cut
-from mpc_runtime.engines.assisted.party import CHUNK, SLICE, Evaluator, Helper, Party
+from mpc_runtime.engines.assisted.party import SLICE, Evaluator, Helper, Party
+from mpc_runtime.engines.assisted.withholding import SHORTEST_PADDED_ROW, pad_rows
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
 from mpc_runtime.ring.bilinear import Bilinear
-from mpc_runtime.ring.planes import from_plane, plane_words
 from mpc_runtime.ring.words import Words, spans
-
-_RELU, _VALUE, _SIGN = range(3)  # the last two are rows of what `widening.select` returns
 
 
 class AssistedEngine(Engine):
@@ -36,34 +32,27 @@ class AssistedEngine(Engine):
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
         return Share(products.multiply_exactly(self._party, bilinear, a, b), spread=True)
 
+    def withhold(self, passed: Share, x: Share) -> Share:
+        failed = self.constant(self.ring.encode(1, 0)).plus(passed, subtract=True)
+        kept = self.select(passed, x) if x.shape[1] < SHORTEST_PADDED_ROW else pad_rows(self._party, failed, x)
+        words = products.gather(self._party, kept)
+        return self.zeros(x.shape) if isinstance(self._party, Helper) else Share(words.reshape(x.shape))
+
     def truncate(self, x: Share, cut: Cut) -> Share:
-        party, watch, (value,) = self._party, self.guard.watch(x.size, cut), self._results(x, 1)
-        for span, z, opened, _ in self._open(x, cut, signed=False):
-            if isinstance(party, Helper):
-                widening.deal_unwrapping(party, opened, cut)
-                watch(span, z)
-            else:
-                watch(span, widening.unwrap(party, z, opened, cut, value.words[span]))
-        return value.reshape(*x.shape)
+        return self._cut(widening.truncate, x, cut)[0]
 
     def relu(self, x: Share, cut: Cut) -> Share:
-        return self._select(x, cut, [_RELU])[0]
+        return self._cut(widening.rectify, x, cut)[0]
 
     def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
-        relu, value, sign = self._select(x, cut, [_RELU, _VALUE, _SIGN])
+        relu, value, sign = self._cut(widening.rectify, x, cut, 3)
         return relu, value, sign
 
     def widen(self, x: Share, cut: Cut) -> Share:
-        return self._select(x, cut, [_VALUE])[0]
+        return self._cut(widening.widen, x, cut)[0]
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
-        party, (sign,) = self._party, self._results(x, 1)
-        for span, _, _, bits in self._open(x, cut, signed=True):
-            if isinstance(party, Helper):
-                party.deal_words(bits)
-            else:
-                sign.words[span] = widening.unmask_bits(party, bits)
-        return sign.reshape(*x.shape)
+        return self._cut(widening.non_negative, x, Cut(cut.shift, cut.width))[0]
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         return splines.evaluate(self._party, x, cut, spline)
@@ -75,34 +64,14 @@ class AssistedEngine(Engine):
         pad = self._party.refresh_pad(words.shape, words.dtype)
         return (np.add if self.leads else np.subtract)(words, pad, out=pad).reshape(x.shape)
 
-    def _select(self, x: Share, cut: Cut, wanted: list[int]) -> list[Share]:
-        party, watch, results = self._party, self.guard.watch(x.size, cut), self._results(x, len(wanted))
-        for span, z, opened, bits in self._open(x, cut, signed=True):
-            if isinstance(party, Helper):
-                widening.deal_selection(party, opened, bits, cut)
-                watch(span, z)
-            else:
-                relu = results[0].words[span] if wanted[0] == _RELU else np.empty_like(z)
-                rows = widening.select(party, z, opened, bits, cut, relu)
-                watch(span, rows[0])
-                for result, row in zip(results, wanted, strict=True):
-                    if row != _RELU:
-                        result.words[span] = rows[row]
-        return [result.reshape(*x.shape) for result in results]
-
-    def _results(self, x: Share, count: int) -> list[Share]:
-        """Flat shares for the evaluators to fill in."""
-        if isinstance(self._party, Helper):
-            return [self.zeros((x.size,))] * count
-        return [Share(np.empty(x.size, self.ring.dtype)) for _ in range(count)]
-
-    def _open(self, x: Share, cut: Cut, signed: bool) -> Iterator[tuple[slice, Words, Words, Words]]:
-        """For each chunk: its span, this party's share, c or m, and if `signed`, the masked signs or their masks."""
-        words = x.words.reshape(-1)
+    def _cut(self, step: Callable[..., widening.Values], x: Share, cut: Cut, count: int = 1) -> list[Share]:
+        """Take a step that fills in `count` results, a slice at a time, and hand the guard the residues."""
+        words, watch, helps = x.words.reshape(-1), self.guard.watch(x.size, cut), isinstance(self._party, Helper)
+        results = [self.zeros((x.size,)) if helps else Share(np.empty(x.size, words.dtype)) for _ in range(count)]
         for part in spans(x.size, SLICE):
-            opened = open_cut(self._party, words[part], cut, x.spread)
-            plane = open_sign(self._party, opened, cut.width) if signed else None
-            for span in spans(opened.size, CHUNK):
-                chunk, whole = opened[span], slice(part.start + span.start, part.start + span.stop)
-                bits = chunk if plane is None else from_plane(plane[span.start // 64 : plane_words(span.stop)], chunk)
-                yield whole, np.ascontiguousarray(words[whole]), chunk, bits
+            z = words[part]
+            for span, value in step(self._party, z, cut, x.spread, *(result.words[part] for result in results)):
+                if cut.rows:
+                    residues = np.ascontiguousarray(z[span]) if value is None else z[span] - (value << cut.shift)
+                    watch(slice(part.start + span.start, part.start + span.stop), residues)
+        return [result.reshape(*x.shape) for result in results]

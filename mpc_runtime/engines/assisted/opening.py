@@ -1,4 +1,4 @@
-"""Opening a cut: the evaluators learn c = x + m modulo 2^width, and the helper knows m."""
+"""The start of a cut: each party drops its share's low bits, and the evaluators may open c = x + m modulo 2^width."""
 
 import numpy as np
 
@@ -7,52 +7,58 @@ from mpc_runtime.engines.base import Cut
 from mpc_runtime.ring.jit import In, Out, kernel
 from mpc_runtime.ring.words import Words, spans
 
-
-@kernel
-def _mask_share(z: In, pad: In, blur: In, mask: Out, sign: np.uint64, centre: np.uint64, shift: np.uint64) -> None:
-    word = z.dtype.type
-    for i in range(z.size):
-        mask[i] += word(z[i] + sign * pad[i] + blur[i] + centre) >> word(shift)
+_PLUS, _MINUS = np.uint64(1), ~np.uint64(0)
 
 
 @kernel
-def _whole_mask(
-    z: In, blur0: In, blur1: In, first: Out, second: In, centre: np.uint64, shift: np.uint64, keep: np.uint64
+def _drop(
+    z: In, a: In, b: In, numbers: Out, a_sign: np.uint64, b_sign: np.uint64, centre: np.uint64, shift: np.uint64
 ) -> None:
     word = z.dtype.type
     for i in range(z.size):
-        first[i] = (first[i] + second[i] - (word(z[i] + centre - blur0[i] - blur1[i]) >> word(shift))) & keep
+        numbers[i] = word(z[i] + a_sign * a[i] + b_sign * b[i] + centre) >> word(shift)
+
+
+def drop_bits(party: Party, z: Words, cut: Cut, spread: bool, refreshed_bits: int) -> Words:
+    """This party's share of x modulo 2^width. The evaluators first refresh at least so many low bits of theirs.
+
+    The helper's share is a function of the weights and of what one evaluator knows, and its rounding shows in the
+    answer. So each evaluator first takes a mask off it, the blur.
+    """
+    ring, blurred, shift = party.ring, spread and cut.shift > 0, np.uint64(cut.shift)
+    no_blur = np.zeros(0 if blurred else min(z.size, CHUNK), ring.holder(cut.shift))
+    numbers = np.empty(z.size, ring.holder(cut.width))
+    for span in spans(z.size, CHUNK):
+        chunk = np.ascontiguousarray(z[span])
+        if isinstance(party, Helper):
+            blurs = party.masks(chunk.shape, no_blur.dtype) if blurred else (no_blur, no_blur)
+            _drop(chunk, *blurs, numbers[span], _MINUS, _MINUS, np.uint64(1 << cut.shift >> 1), shift)
+        else:
+            pad = party.refresh_pad(chunk.shape, ring.holder(refreshed_bits))
+            blur = party.mask(chunk.shape, no_blur.dtype) if blurred else no_blur
+            # One evaluator rounds up and the other down, and the refresh makes the cut between them uniform.
+            sign, centre = (_PLUS, (1 << cut.shift) - 1) if party.leads else (_MINUS, 0)
+            _drop(chunk, pad, blur, numbers[span], sign, _PLUS, np.uint64(centre), shift)
+    return numbers
+
+
+def open_numbers(party: Party, numbers: Words, width: int) -> Words:
+    """c at the evaluators, m at the helper, whose own share hides in m."""
+    opened = np.empty_like(numbers)
+    for span in spans(numbers.size, CHUNK):
+        chunk = opened[span]
+        if isinstance(party, Helper):
+            np.add(*party.masks(chunk.shape, chunk.dtype), out=chunk)
+            chunk -= numbers[span]
+        else:
+            party.tell(np.add(party.mask(chunk.shape, chunk.dtype), numbers[span], out=chunk), width)
+    if not isinstance(party, Helper):
+        for span in spans(numbers.size, CHUNK):
+            opened[span] += party.hear(opened[span], width)
+    if width < 8 * opened.itemsize:
+        opened &= opened.dtype.type((1 << width) - 1)
+    return opened
 
 
 def open_cut(party: Party, z: Words, cut: Cut, spread: bool) -> Words:
-    """c at the evaluators, m at the helper, whose own share of z hides in m.
-
-    That share is a function of the weights and of what one evaluator knows, and its rounding shows in the answer. So
-    each evaluator first takes a mask off it, the blur.
-    """
-    ring, blurred = party.ring, spread and cut.shift > 0
-    no_blur = np.zeros(0 if blurred else min(z.size, CHUNK), ring.holder(cut.shift))
-    opened = np.empty(z.size, ring.holder(cut.width))
-    shift, keep = np.uint64(cut.shift), np.uint64((1 << cut.width) - 1)
-    if isinstance(party, Helper):
-        for span in spans(z.size, CHUNK):
-            first, second = party.masks(opened[span].shape, opened.dtype)
-            blur0, blur1 = party.masks(first.shape, no_blur.dtype) if blurred else (no_blur, no_blur)
-            half = np.uint64(1 << cut.shift >> 1)
-            _whole_mask(np.ascontiguousarray(z[span]), blur0, blur1, first, second, half, shift, keep)
-            opened[span] = first
-        return opened
-    # One evaluator rounds up and the other down, and the refresh makes the cut between them uniform.
-    sign, centre = (1, (1 << cut.shift) - 1) if party.leads else (-1, 0)
-    for span in spans(z.size, CHUNK):
-        mask = party.mask(opened[span].shape, opened.dtype)
-        pad = party.refresh_pad(mask.shape, ring.holder(cut.shift))
-        blur = party.mask(mask.shape, pad.dtype) if blurred else no_blur
-        _mask_share(np.ascontiguousarray(z[span]), pad, blur, mask, np.uint64(sign % 2**64), np.uint64(centre), shift)
-        party.tell(mask, cut.width)
-        opened[span] = mask
-    for span in spans(z.size, CHUNK):
-        opened[span] += party.hear(opened[span], cut.width)
-    if cut.width < 8 * opened.itemsize:
-        opened &= opened.dtype.type(keep)
-    return opened
+    return open_numbers(party, drop_bits(party, z, cut, spread, cut.shift), cut.width)

@@ -6,6 +6,7 @@ from mpc_runtime.engines.assisted.comparison import code_planes, digit_sizes, ga
 from mpc_runtime.engines.assisted.party import SLICE, message_bytes
 from mpc_runtime.engines.assisted.products import rounds_of
 from mpc_runtime.engines.assisted.splines import SPLINE_SLICE, compared_width, selector_shape
+from mpc_runtime.engines.assisted.withholding import SHORTEST_PADDED_ROW, key_shape
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
@@ -35,14 +36,24 @@ class AssistedTariff(Tariff):
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
         return self.operands(a, b)
 
+    def withhold(self, passed: Share, x: Share) -> Traffic:
+        if x.shape[1] < SHORTEST_PADDED_ROW:
+            return self.select(passed, x) + self._words(x.size)
+        keys = Share.zeros(key_shape(self.ring, x.shape[0]), self.ring.dtype)
+        return self.operands(passed, keys) + self._words(keys.size) + self.release(x)
+
     def truncate(self, x: Share, cut: Cut) -> Traffic:
-        return _opening(x.size, cut) + self._words(x.size) + self._tops(x.size, cut)
+        return Traffic(0, -(-x.size // SLICE)) + self._widening(x, cut, 1)
 
     def relu(self, x: Share, cut: Cut) -> Traffic:
-        return _opening(x.size, cut) + self._sign(x.size, cut) + self._words(3 * x.size) + self._tops(2 * x.size, cut)
+        factors = self._dealt(message_bytes(2 * x.size, cut.width))
+        return _opening(x.size, cut) + self._sign(x.size, cut) + factors + self._widening(x, cut, 2)
 
     def split_sign(self, x: Share, cut: Cut) -> Traffic:
-        return self.relu(x, cut)
+        return self.relu(x, cut) + self._words(x.size)
+
+    def widen(self, x: Share, cut: Cut) -> Traffic:
+        return _opening(x.size, cut) + self._sign(x.size, cut, opened=False) + self._widening(x, cut, 2)
 
     def non_negative(self, x: Share, cut: Cut) -> Traffic:
         return _opening(x.size, cut) + self._sign(x.size, cut) + self._words(x.size)
@@ -67,14 +78,17 @@ class AssistedTariff(Tariff):
     def _words(self, count: int) -> Traffic:
         return self._dealt(message_bytes(count, self.ring.bits))
 
-    def _tops(self, count: int, cut: Cut) -> Traffic:
-        return self._dealt(message_bytes(count, self.ring.bits - cut.width))
+    def _widening(self, x: Share, cut: Cut, bits: int) -> Traffic:
+        """The helper's share, and so many bits of each element that turn into words. Their round is not counted."""
+        dealt = x.spread * message_bytes(x.size, cut.width) + bits * message_bytes(x.size, self.ring.bits - cut.width)
+        return Traffic(2 * bits * 8 * plane_words(x.size)) + self._dealt(dealt)
 
-    def _sign(self, count: int, cut: Cut) -> Traffic:
-        sent, dealt, rounds, gates = 2, code_planes(cut.width), 1, len(digit_sizes(cut.width))
+    def _sign(self, count: int, cut: Cut, opened: bool = True) -> Traffic:
+        """With the round that follows the comparison, in which the sign may be opened."""
+        sent, dealt, rounds, gates = 2 * opened, code_planes(cut.width), 1, len(digit_sizes(cut.width))
         while gates := gates // 3:
-            opened, products = gate_planes(gates)
-            sent, dealt, rounds = sent + 2 * opened, dealt + products, rounds + 1
+            inputs, products = gate_planes(gates)
+            sent, dealt, rounds = sent + 2 * inputs, dealt + products, rounds + 1
         plane_bytes = 8 * plane_words(count)
         return Traffic(sent * plane_bytes, rounds * -(-count // SLICE)) + self._dealt(dealt * plane_bytes)
 

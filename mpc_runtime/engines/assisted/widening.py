@@ -1,101 +1,179 @@
-"""From an opened cut back to shares of whole words, with no further round.
+"""From shares modulo 2^width back to shares of whole words.
 
-As integers, x = c - m + 2^width wrap, and the wrap follows from the top bits of c and m once the sign of x is known.
+Each evaluator keeps its share's bits under the top one. What their sum lacks is a multiple of 2^(width-1), and follows
+from the XOR of their top bits and the sign of the number.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from mpc_runtime.engines.assisted.party import Evaluator, Helper
+from mpc_runtime.engines.assisted.bits import MaskedBits
+from mpc_runtime.engines.assisted.comparison import shared_sign
+from mpc_runtime.engines.assisted.opening import drop_bits, open_numbers
+from mpc_runtime.engines.assisted.party import CHUNK, Evaluator, Helper, Party
 from mpc_runtime.engines.base import Cut
-from mpc_runtime.ring.jit import In, Out, kernel
-from mpc_runtime.ring.words import Words
+from mpc_runtime.ring.jit import In, Out, inline, kernel
+from mpc_runtime.ring.words import Words, spans
 
+# For each chunk, its span and the evaluator's share of x there. The helper has none.
+Values = Iterator[tuple[slice, Words | None]]
 _ONE = np.uint64(1)
 
 
-@kernel
-def _complete_words(m: In, beta: In, shares: Out) -> None:
-    first, second, third = shares[0], shares[1], shares[2]
-    for i in range(m.size):
-        first[i] = beta[i] - first[i]
-        second[i] = m[i] - second[i]
-        third[i] = beta[i] * m[i] - third[i]
+@inline
+def _lifted(opened: int, mask: int, product: int, one: np.uint64) -> np.uint64:
+    share = np.uint64(mask) - np.uint64(product) - np.uint64(product)
+    return one - share if opened else share
 
 
 @kernel
-def _complete_tops(m: In, beta: In, top: np.uint64, shares: Out) -> None:
+def _take_off(opened: In, masks: In, products: In, total: Out, one: np.uint64, place: np.uint64) -> None:
+    for i in range(total.size):
+        total[i] -= _lifted(opened[i], masks[i], products[i], one) << place
+
+
+@kernel
+def _complete_factors(m: In, beta: In, shares: Out) -> None:
     first, second = shares[0], shares[1]
     for i in range(m.size):
-        mu = m[i] >> m.dtype.type(top)
-        first[i] = mu - first[i]
-        second[i] = (mu & beta[i]) - second[i]
+        first[i] = beta[i] - first[i]
+        second[i] = beta[i] * m[i] - second[i]
 
 
 @kernel
-def _select(
-    z: In, c: In, flipped: In, words: In, tops: In, relu: Out, rest: Out, one: np.uint64, shift: int, top: int
+def _split(c: In, factors: In, first: Out, second: Out, sign: np.uint64) -> None:
+    """From shares of x in `second`, those of beta x and of (1 - beta) x. P1 negates its own."""
+    beta, beta_m = factors[0], factors[1]
+    for i in range(c.size):
+        part = beta[i] * c[i] - beta_m[i]
+        first[i], second[i] = sign * part, sign * (second[i] - part)
+
+
+@kernel
+def _choose(
+    flipped: In,
+    first: In,
+    opened0: In,
+    masks0: In,
+    products0: In,
+    second: In,
+    opened1: In,
+    masks1: In,
+    products1: In,
+    relu: Out,
+    value: Out,
+    one: np.uint64,
+    top: np.uint64,
 ) -> None:
-    """Shares of ReLU(x); and in `rest` of the residue, of x, and of b = [x >= 0]. flipped = b ^ beta is public."""
-    word = z.dtype.type
-    beta, m, beta_m, mu, beta_mu = words[0], words[1], words[2], tops[0], tops[1]
-    residue, value, sign = rest[0], rest[1], rest[2]
-    for i in range(z.size):
-        flip, high = np.uint64(0) - flipped[i], np.uint64(0) - (c[i] >> word(top))
-        b = word(beta[i] + (flip & (one - beta[i] - beta[i])))
-        b_m = word(beta_m[i] + (flip & (m[i] - beta_m[i] - beta_m[i])))
-        b_mu = word(beta_mu[i] + (flip & (mu[i] - beta_mu[i] - beta_mu[i])))
-        relu[i] = b * c[i] - b_m + ((b_mu & ~high) << word(top) << _ONE)
-        wrap = word((b_mu & ~high) - (high & (one - b - mu[i] + b_mu)))
-        x = word(one * c[i] - m[i] + (wrap << word(top) << _ONE))
-        residue[i], value[i], sign[i] = z[i] - (x << word(shift)), x, b
+    """One part is ReLU(x), whose borrow is added. The other is at most zero, and its borrow is taken off."""
+    sign, low = one + one - _ONE, (_ONE << top) - _ONE
+    for i in range(relu.size):
+        low0, borrow0 = sign * (first[i] & low), _lifted(opened0[i], masks0[i], products0[i], one) << top
+        low1, borrow1 = sign * (second[i] & low), _lifted(opened1[i], masks1[i], products1[i], one) << top
+        positive = low0 + borrow0 if flipped[i] else low1 + borrow1
+        negative = low1 - borrow1 if flipped[i] else low0 - borrow0
+        relu[i], value[i] = positive, positive + negative
 
 
-@kernel
-def _unwrap(z: In, c: In, m: In, mu: In, value: Out, residue: Out, one: np.uint64, shift: int, top: int) -> None:
-    """x + offset is not negative and has no top bit, so it wrapped just if m has its top bit and c has not."""
-    word = z.dtype.type
-    offset = word(_ONE << np.uint64(top - 1))
-    keep = word((offset << np.uint64(2)) - _ONE)
-    for i in range(z.size):
-        moved = word((c[i] + offset) & keep)
-        wrap = word(mu[i] & ((moved >> word(top)) - _ONE))
-        value[i] = one * (moved - offset) - m[i] + (wrap << word(top) << _ONE)
-        residue[i] = z[i] - (value[i] << word(shift))
+def _gather(party: Party, numbers: Words, width: int, spread: bool) -> None:
+    """The helper deals its share out, and the evaluators add that to theirs."""
+    if spread and isinstance(party, Helper):
+        party.deal(numbers.shape, numbers.dtype, width, lambda share: np.subtract(numbers, share, out=share))
+    elif spread and isinstance(party, Evaluator):
+        numbers += party.dealt(numbers.shape, numbers.dtype, width)
 
 
-def deal_selection(helper: Helper, m: Words, beta: Words, cut: Cut) -> None:
-    """Deal beta, m and beta m; then m's top bit mu and beta mu, whose low bits suffice."""
-    ring, spare = helper.ring, helper.ring.bits - cut.width
-    helper.deal((3, m.size), ring.dtype, ring.bits, partial(_complete_words, m, beta))
-    helper.deal((2, m.size), ring.holder(spare), spare, partial(_complete_tops, m, beta, np.uint64(cut.width - 1)))
+def _rebuild(party: Party, numbers: Words, bits: MaskedBits, cut: Cut, spread: bool, offset: int, out: Words) -> Values:
+    """The shares' low bits, less 2^(width-1) for each of `bits`. The first is the carry, once the top bits are in."""
+    top = cut.width - 1
+    for span in spans(numbers.size, CHUNK):
+        _gather(party, numbers[span], cut.width, spread)
+        if isinstance(party, Evaluator):
+            if offset and party.leads:
+                numbers[span] += offset
+            bits.add_bit(0, span, numbers[span], top)
+    bits.open()
+    for span in spans(numbers.size, CHUNK):
+        lifts = [bits.lift(row, span, top) for row in range(len(bits))]
+        if isinstance(party, Helper):
+            yield span, None
+            continue
+        value = out[span]
+        value[:] = numbers[span] & (1 << top) - 1
+        if offset and party.leads:
+            value -= offset
+        for lift in lifts:
+            _take_off(*lift, value, np.uint64(party.leads), np.uint64(top))
+        yield span, value
 
 
-def select(party: Evaluator, z: Words, c: Words, flipped: Words, cut: Cut, relu: Words) -> Words:
-    """Write the ReLU, and return the rows: residue, value, sign."""
-    ring, spare = party.ring, party.ring.bits - cut.width
-    words, tops = party.dealt((3, c.size), ring.dtype, ring.bits), party.dealt((2, c.size), ring.holder(spare), spare)
-    rest = np.empty((3, c.size), ring.dtype)
-    _select(z, c, flipped, words, tops, relu, rest, np.uint64(party.leads), cut.shift, cut.width - 1)
-    return rest
+def truncate(party: Party, z: Words, cut: Cut, spread: bool, value: Words) -> Values:
+    """x + offset is not negative, so there is nothing to compare.
+
+    Just past that range, it depends on the shares whether the result is right. So all their bits are refreshed.
+    """
+    numbers = drop_bits(party, z, cut, spread, party.ring.bits)
+    return _rebuild(party, numbers, MaskedBits(party, 1, numbers), cut, spread, 1 << cut.width - 2, value)
 
 
-def deal_unwrapping(helper: Helper, m: Words, cut: Cut) -> None:
-    spare, mu = helper.ring.bits - cut.width, m >> cut.width - 1
-    helper.deal_words(m)
-    helper.deal(m.shape, helper.ring.holder(spare), spare, lambda share: np.subtract(mu, share, out=share))
+def _compare(party: Party, z: Words, cut: Cut, spread: bool, rows: int) -> tuple[Words, Words, Words, MaskedBits]:
+    """This party's share of x; c or m; its share of [x < 0], as a plane; and rows for the round that follows."""
+    numbers = drop_bits(party, z, cut, spread, cut.shift)
+    opened = open_numbers(party, numbers, cut.width)
+    return numbers, opened, shared_sign(party, opened, cut.width), MaskedBits(party, rows, numbers)
 
 
-def unwrap(party: Evaluator, z: Words, c: Words, cut: Cut, value: Words) -> Words:
-    """Write the value, and return the residue."""
-    spare, residue = party.ring.bits - cut.width, np.empty_like(value)
-    m, mu = party.dealt_words(c.size), party.dealt(c.shape, party.ring.holder(spare), spare)
-    _unwrap(z, c, m, mu, value, residue, np.uint64(party.leads), cut.shift, cut.width - 1)
-    return residue
+def widen(party: Party, z: Words, cut: Cut, spread: bool, value: Words) -> Values:
+    numbers, _, negative, bits = _compare(party, z, cut, spread, 2)
+    bits.add_plane(slice(2), negative)
+    return _rebuild(party, numbers, bits, cut, spread, 0, value)
 
 
-def unmask_bits(party: Evaluator, flipped: Words) -> Words:
-    """Shares of b, from the public b ^ beta and a deal of beta."""
-    beta = party.dealt_words(flipped.size)
-    return np.where(flipped, party.ring.word(party.leads) - beta, beta)
+def _lift_sign(party: Party, bits: MaskedBits, span: slice, sign: Words) -> None:
+    """Write shares of [x >= 0], from the last row."""
+    lift = bits.lift(len(bits) - 1, span, 0)
+    if isinstance(party, Evaluator):
+        sign[span] = party.leads
+        _take_off(*lift, sign[span], np.uint64(party.leads), np.uint64(0))
+
+
+def non_negative(party: Party, z: Words, cut: Cut, spread: bool, sign: Words) -> Values:
+    _, _, negative, bits = _compare(party, z, cut, spread, 1)
+    bits.add_plane(0, negative)
+    bits.open()
+    for span in spans(z.size, CHUNK):
+        _lift_sign(party, bits, span, sign)
+    return iter(())
+
+
+def rectify(party: Party, z: Words, cut: Cut, spread: bool, relu: Words, *rest: Words) -> Values:
+    """Write the ReLU, and into `rest`, if it is given, x and [x >= 0].
+
+    The sign will be opened under a mask beta, and that will tell which of beta x and (1 - beta) x is the ReLU. Both are
+    widened in the same round.
+    """
+    second, opened, negative, bits = _compare(party, z, cut, spread, 3)
+    first, top = np.empty_like(second), cut.width - 1
+    bits.add_plane(2, negative)
+    for span in spans(z.size, CHUNK):
+        _gather(party, second[span], cut.width, spread)
+        factors = (2, span.stop - span.start), second.dtype, cut.width
+        if isinstance(party, Helper):
+            party.deal(*factors, partial(_complete_factors, opened[span], bits.known(2, span)))
+        else:
+            _split(
+                opened[span], party.dealt(*factors), first[span], second[span], _ONE if party.leads else ~np.uint64(0)
+            )
+            bits.add_bit(0, span, first[span], top)
+            bits.add_bit(1, span, second[span], top)
+    bits.open()
+    for span in spans(z.size, CHUNK):
+        parts, value = (first[span], *bits.lift(0, span, top), second[span], *bits.lift(1, span, top)), None
+        if isinstance(party, Evaluator):
+            value = rest[0][span] if rest else np.empty_like(relu[span])
+            _choose(bits.known(2, span), *parts, relu[span], value, np.uint64(party.leads), np.uint64(top))
+        if rest:
+            _lift_sign(party, bits, span, rest[1])
+        yield span, value
