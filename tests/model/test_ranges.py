@@ -4,6 +4,14 @@ import numpy as np
 import pytest
 from support import assert_like_onnx_runtime, f32, make_model
 
+from mpc_runtime.engines.protocols import PROTOCOLS
+from mpc_runtime.engines.threads import run_parties
+from mpc_runtime.errors import RangeError
+from mpc_runtime.model.loading import load_model
+from mpc_runtime.model.options import Options
+from mpc_runtime.model.runner import LoadedModel
+from mpc_runtime.model.sharing import combine_outputs, split_inputs, split_weights
+
 
 @pytest.mark.parametrize(
     "body", ["a = MatMul(x, w) b = MatMul(z, w) y = Where(c, a, b)", "a = Where(c, z, x) y = Max(a, x)"]
@@ -25,3 +33,25 @@ def test_where_chooses_between_the_ends_of_the_range(body):
 def test_rounding_does_not_carry_a_product_past_its_clamp(body):
     inputs = {"x": f32(np.random.default_rng(0).uniform(2, 3, (1, 200)))}
     assert_like_onnx_runtime(make_model(body, inputs, {"zero": f32(0), "one": f32(1), "w": f32(-0.77)}), inputs)
+
+
+def test_a_large_input_keeps_its_whole_range_and_its_last_place():
+    x = f32(np.random.default_rng(0).integers(-3, 4, (4, 1 << 14)) / 2**16)
+    x[0, :2] = -32768, 32767
+    weights = {"w": f32(np.eye(1 << 14, 3)), "step": f32(2**-16)}
+    model = make_model("y = MatMul(x, w) z = Equal(x, step)", {"x": x}, weights, outputs="y, z")
+    assert_like_onnx_runtime(model, {"x": x})
+
+
+@pytest.mark.parametrize("columns", [8, 1 << 14])
+@pytest.mark.parametrize("body", ["y = MatMul(x, w)", "y = Add(x, x)", "y = Identity(x)", "y = Mul(x, x)"])
+def test_shares_of_an_input_far_out_of_range_fail_their_row(body, columns):
+    x, protocol = np.zeros((4, columns), np.float32), PROTOCOLS["3pc"]
+    model = load_model(make_model(body, {"x": x}, {"w": f32(np.eye(columns, 2))}), Options())
+    parties = [LoadedModel(model.plan, protocol, i, held) for i, held in enumerate(split_weights(model, protocol))]
+    request, shares = split_inputs(model.plan, {"x": x})
+    shares[1]["x"][1:, 0] += np.array([3 << 31, 1 << 43, 1 << 63], np.uint64)
+    answers, _ = run_parties(3, lambda i, channel: parties[i].run(channel, request, [*shares, {}][i]))
+    with pytest.raises(RangeError) as failure:
+        combine_outputs(model.plan, answers[:2])
+    assert failure.value.rows == [1, 2, 3]
