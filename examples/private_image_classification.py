@@ -1,6 +1,6 @@
 """Private image classification: the servers see neither the photo nor the weights, and only the client sees the labels.
 
-    pip install 'mpc-runtime[examples]'
+    pip install '.[examples]'
     python examples/private_image_classification.py [PHOTO] [--model google/vit-base-patch16-224]
 
 The model is fetched from Hugging Face; by default it is ResNet-50 (100 MB). Without a photo it takes the palace that

@@ -1,6 +1,6 @@
 """Private sentiment analysis: the servers see neither the words nor the weights, and only the client sees the verdict.
 
-    pip install 'mpc-runtime[examples]'
+    pip install '.[examples]'
     python examples/private_sentiment.py "A gripping last hour." "A dull script and a tired cast."
 
 The model is DistilBERT, fine-tuned on SST-2, which is fetched from Hugging Face (270 MB). The servers do learn how

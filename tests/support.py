@@ -1,8 +1,11 @@
 """Small ONNX models, and the secure protocol on threads, for tests that need no cluster."""
 
+import os
+
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.threads import run_parties
@@ -10,6 +13,12 @@ from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.runner import LoadedModel
 from mpc_runtime.model.sharing import combine_outputs, split_inputs, split_weights
+
+
+def need(condition, reason):
+    """Skips a test that lacks a tool, except under .ci/run, which installs them all."""
+    if not condition:
+        (pytest.fail if os.environ.get("MPC_SKIP_NOTHING") else pytest.skip)(reason)
 
 
 def f32(values):

@@ -9,7 +9,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-import pytest
+from support import need
 
 ROOT = Path(__file__).parents[2]
 IMAGE = "mpc-runtime-test"
@@ -23,11 +23,6 @@ def run(*command, timeout=300, **keywords):
 
 def works(*command):
     return shutil.which(command[0]) and subprocess.run(command, capture_output=True, check=False).returncode == 0
-
-
-def need(condition, reason):
-    if not condition:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def compose_command():
