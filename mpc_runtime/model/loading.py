@@ -8,23 +8,20 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from mpc_runtime.engines.clear import DryEngine
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import InputError, ModelError, MpcError, ShapeError
-from mpc_runtime.model.executor import execute
 from mpc_runtime.model.onnx_file import Source, read_model
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.passes import optimise
 from mpc_runtime.model.plan import EXACT_DOMAIN, Plan, Port, Request
 from mpc_runtime.model.planning import make_model
 from mpc_runtime.model.report import smallest_request
+from mpc_runtime.model.rows import Separation, separation
 from mpc_runtime.model.runner import estimate
 from mpc_runtime.model.sharing import Model
 from mpc_runtime.model.tabular import importing
 from mpc_runtime.model.tabular.text import without_zipmaps
-from mpc_runtime.ring.words import Ring, Words
-from mpc_runtime.tensor.fixed import Origin
-from mpc_runtime.tensor.secret import Secret, Value
+from mpc_runtime.ring.words import Words
 
 __all__ = ["Model", "float_outputs", "input_ports", "load_model"]
 
@@ -61,18 +58,12 @@ def load_model(source: Source, options: Options) -> Model:
 
 def _keeps_rows_apart(plan: Plan) -> bool:
     """Whether a large input may be cut along its first axis, by a run on shapes alone."""
-    outputs, origins = {port.value for port in plan.outputs}, {}
-
-    def observe(_: int, values: Mapping[int, Value]) -> None:
-        origins.update({value: x.origin for value in outputs if isinstance(x := values.get(value), Secret)})
-
     for size in _TRIAL_SIZES:
         shapes = {
             p.name: p.shared_shape([2, *(size if isinstance(n, str) else n for n in p.shape[1:])]) for p in plan.inputs
         }
         with suppress(MpcError):
-            execute(plan, DryEngine(PROTOCOLS["3pc"].tariff(Ring(plan.ring))), Request(shapes), {}, {}, observe)
-            return Origin.ANY_ROW not in origins.values()
+            return separation(plan, Request(shapes), 3) >= Separation.ANSWERS
     return False
 
 

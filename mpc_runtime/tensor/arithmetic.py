@@ -124,7 +124,11 @@ def concatenate(tensors: Sequence[T], axis: int) -> T:
     shares, fraction, bounds = _aligned(tensors, integer)
     share = concatenate_shares(shares, axis)
     origin = common_origin(*(x.origin_in(share.shape, axis != 0) for x in tensors))
-    return type(first)(first.context, share, fraction, bounds, origin, integer)
+    joined = type(first)(first.context, share, fraction, bounds, origin, integer)
+    if origin is not Origin.ANY_ROW:
+        return joined
+    rows, *others = {x.row_axis for x in tensors if x.origin is not Origin.NONE}
+    return joined if others or rows is None or rows == axis else joined.with_rows_on(rows)
 
 
 def add_up(x: T, linear: Callable[[Words], Words], terms: int, first_axis_kept: bool) -> T:

@@ -29,6 +29,7 @@ class Context:
     rows: int = 1  # the inputs' rows, which get a verdict each
     calibrated: bool = False  # each format's range is needed, so products make room by dropping fraction bits
     witness: "Callable[[Fixed], None] | None" = None  # calibration sees each tensor that is about to be cut
+    pooled: bool = False  # some check has been made that lets one row fail the others
 
 
 class Origin(enum.Enum):
@@ -58,6 +59,7 @@ class Fixed:
     """
 
     __array_ufunc__ = None  # so that `array + tensor` comes here
+    _laps = 0
 
     def __init__(
         self,
@@ -119,7 +121,26 @@ class Fixed:
         return self.fills_word and not self.owes_truncation and self.context.engine.ring.bits == 64
 
     @property
+    def laps(self) -> int:
+        """How often the flat tensor goes through the rows in order, as it does after a transpose. 0 if they mix."""
+        if self.origin is Origin.ANY_ROW:
+            return self._laps if self._laps > 1 else 0
+        return int(self.origin is Origin.OWN_ROW)
+
+    @property
+    def row_axis(self) -> int | None:
+        """The axis that is one equal run for each row."""
+        aligned = (axis for axis, size in enumerate(self.shape) if size % self.context.rows == 0)
+        return next((axis for axis in aligned if 0 < self.laps == math.prod(self.shape[:axis])), None)
+
+    def with_rows_on(self, axis: int) -> Self:
+        """A copy, of which the caller knows that `axis` keeps the rows apart."""
+        laps = math.prod(self.shape[:axis])
+        return self.but(origin=Origin.OWN_ROW if laps == 1 else Origin.ANY_ROW, _laps=laps)
+
     def guard_rows(self) -> int:
+        """The verdicts that a check of this tensor gives."""
+        self.context.pooled |= self.origin is Origin.ANY_ROW
         return self.context.rows if self.origin is Origin.OWN_ROW else 1
 
     def origin_in(self, shape: Shape, first_axis_kept: bool = True) -> Origin:
@@ -149,7 +170,7 @@ class Fixed:
         if self.operand is not None:
             moved.operand = replace(self.operand, words=np.asarray(move(self.operand.words)))
             moved.shape = moved.operand.words.shape
-        moved.origin = self.origin_in(moved.shape, first_axis_kept)
+        moved.origin, moved._laps = self.origin_in(moved.shape, first_axis_kept), 0
         return moved
 
     def plan_cut(self, target: Format, signed: bool) -> settling.Settlement:
@@ -163,7 +184,7 @@ class Fixed:
             self.context.engine.guard.unproved += not settling.guard_can_tell(
                 bits, self.bounds, plan.shift + plan.width
             )
-        return Cut(plan.shift, plan.width, self.guard_rows if plan.checked else 0)
+        return Cut(plan.shift, plan.width, self.guard_rows() if plan.checked else 0)
 
     def forecast(self, target: Format, signed: bool = False) -> tuple[settling.Settlement, bool] | None:
         """What `settle` would do, and whether by a signed cut; None if that gains nothing."""
@@ -214,7 +235,7 @@ class Fixed:
 
     def forbid(self) -> None:
         """Fail each row in which this tensor of bits holds a 1. Only the client learns of it."""
-        self.context.engine.guard.flag(self.share, self.guard_rows)
+        self.context.engine.guard.flag(self.share, self.guard_rows())
 
 
 def public_bounds(array: Words, fraction: int) -> Bounds:

@@ -1,7 +1,7 @@
 """The secret tensor as operators see it: it reads like a NumPy array, and mixes with public ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +12,7 @@ from mpc_runtime.errors import ShapeError, UnsupportedModelError
 from mpc_runtime.ring.bilinear import Bilinear, Elementwise, MatrixProduct, pad
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor import arithmetic
-from mpc_runtime.tensor.fixed import Fixed
+from mpc_runtime.tensor.fixed import Fixed, Origin
 
 Axes = int | Sequence[int] | None
 
@@ -72,16 +72,16 @@ class Secret(Fixed):
         """The sizes one by one, or as one tuple."""
         shape = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple) else sizes
         try:
-            return self.rearrange(lambda words: words.reshape(shape), True).but(origin=self.origin)
+            return self.rearrange(lambda words: words.reshape(shape), True).but(origin=self.origin, _laps=self.laps)
         except ValueError:
             raise ShapeError(f"a tensor of shape {self.shape} cannot take the shape {shape}") from None
 
     def transpose(self, *axes: int) -> "Secret":
         order = normalize_axis_tuple(axes, self.ndim) or tuple(reversed(range(self.ndim)))
-        return self.rearrange(lambda words: words.transpose(order), order[:1] == (0,))
+        return self._view(lambda words: words.transpose(order), order[:1] == (0,))
 
     def broadcast_to(self, shape: Sequence[int]) -> "Secret":
-        return self.rearrange(lambda words: np.broadcast_to(words, shape), len(shape) == self.ndim)
+        return self._view(lambda words: np.broadcast_to(words, shape), len(shape) == self.ndim)
 
     def __getitem__(self, index: Any) -> "Secret":
         """Slices, integers, None and an ellipsis. `take` picks by an array."""
@@ -90,11 +90,24 @@ class Secret(Fixed):
         first = parts[0] if parts else ...
         whole = named < self.ndim if first is ... else isinstance(first, slice) and first == slice(None)
         basic = all(part is None or part is ... or isinstance(part, slice | int) for part in parts)
-        return self.rearrange(lambda words: words[index], whole and basic)
+        return (self._view if basic else self.rearrange)(lambda words: words[index], whole and basic)
+
+    def _view(self, move: Callable[[Words], Words], first_axis_kept: bool) -> "Secret":
+        """Follows the rows to another axis, by moving an array in which only theirs has a stride."""
+        moved = self.rearrange(move, first_axis_kept)
+        if moved.origin is not Origin.ANY_ROW or (axis := self.row_axis) is None:
+            return moved
+        rows = np.empty((self.shape[axis], *[1] * (self.ndim - 1 - axis)), np.uint8)
+        probe = move(np.broadcast_to(rows, self.shape))
+        found = [at for at, stride in enumerate(probe.strides) if stride == 1 and probe.shape[at] == len(rows)]
+        return moved.with_rows_on(found[0]) if found else moved
 
     def take(self, indices: Words, axis: int) -> "Secret":
         axis = normalize_axis_index(axis, self.ndim)
-        return self.rearrange(lambda words: words.take(indices, axis), axis != 0)
+        taken = self.rearrange(lambda words: words.take(indices, axis), axis != 0)
+        if taken.origin is not Origin.ANY_ROW or (rows := self.row_axis) is None or rows == axis:
+            return taken
+        return taken.with_rows_on(rows + (taken.ndim - self.ndim) * (rows > axis))
 
     def pad(self, pads: Sequence[tuple[int, int]]) -> "Secret":
         """Zeros before and after each of the last axes."""

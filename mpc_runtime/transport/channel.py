@@ -53,6 +53,11 @@ class Channel:
         """How often this party turned from sending to waiting, on its busiest link."""
         return max((stream.rounds for stream in self._streams.values()), default=0)
 
+    def start_run(self) -> None:
+        """Count the next wait as a round, as on a new channel, so that the rounds of several runs add up."""
+        for stream in self._streams.values():
+            stream.listening = False
+
     def send(self, peer: int, array: NDArray[Any]) -> None:
         """Send a copy of the array, at the latest when this party next flushes or waits."""
         stream = self._streams[peer]

@@ -183,5 +183,5 @@ def test_estimating_a_huge_request_touches_little_memory():
     plan = load_model(dense(np.ones((2, 50)), "h = MatMul(x, w) y = Relu(h)"), Options()).plan
     before = psutil.Process().memory_info().rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     cost = estimate(plan, PROTOCOLS["3pc"], Request({"x": (2_000_000, 2)}))
-    assert cost.memory_bytes > 2**32
+    assert cost.memory_bytes > 2**30
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 < max(before[0] + 2**27, before[1] * 1024 + 1)

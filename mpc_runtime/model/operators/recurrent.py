@@ -98,27 +98,25 @@ def run_recurrent(
     variant: bool,
 ) -> list[Secret]:
     """`variant` is the GRU's linear_before_reset, or the LSTM's input_forget."""
-    x = x.transpose(1, 0, 2) if batch_first else x
-    (time, batch, features), (directions, width, hidden) = x.shape, r.shape
+    x = x if batch_first else x.transpose(1, 0, 2)
+    (batch, time, features), (directions, width, hidden) = x.shape, r.shape
     waiting, roles = list(coefficients), len(_USUAL[kind])
     functions = [_bound(name, waiting) for name in names]
     recurrence = r.transpose(0, 2, 1).rearrange(np.ascontiguousarray, False)
     cell = recurrent.Cell(recurrence, [functions[role::roles] for role in range(roles)], limit)
-    sums = x.reshape(time * batch, features) @ w.reshape(directions * width, features).transpose()
-    sums = sums.reshape(time, batch, directions, width).transpose(0, 2, 1, 3)
+    sums = x.reshape(batch * time, features) @ w.reshape(directions * width, features).transpose()
+    sums = sums.reshape(batch, time, directions, width)
     inner_bias: Value | None = np.zeros(()) if variant else None
     if b is not None:
         outer = np.arange(width) < (2 * hidden if kind == "GRU" and variant else width)
-        sums = sums + (b[:, None, :width] + b[:, None, width:] * outer)
-        inner_bias = b[:, None, -hidden:] if variant else None
+        sums = sums + (b[:, :width] + b[:, width:] * outer)
+        inner_bias = b[:, -hidden:] if variant else None
     steps = {
         "RNN": functools.partial(recurrent.rnn_step, cell),
         "GRU": functools.partial(recurrent.gru_step, cell, inner_bias=inner_bias),
-        "LSTM": functools.partial(
-            recurrent.lstm_step, cell, peepholes=None if peepholes is None else peepholes[:, None], coupled=variant
-        ),
+        "LSTM": functools.partial(recurrent.lstm_step, cell, peepholes=peepholes, coupled=variant),
     }
-    zeros = Secret.from_public(x.context, np.zeros((directions, batch, hidden)))
-    state = tuple(zeros if part is None else part.transpose(1, 0, 2) if batch_first else part for part in (h, c))
+    zeros = Secret.from_public(x.context, np.zeros((batch, directions, hidden)))
+    state = tuple(zeros if part is None else part if batch_first else part.transpose(1, 0, 2) for part in (h, c))
     outputs, state = recurrent.unroll(steps[kind], sums, state[: 1 + (kind == "LSTM")], backward, lengths)
-    return [move_axis(part, -2, 0) if batch_first else part for part in (outputs, *state)]
+    return [part if batch_first else move_axis(part, 0, -2) for part in (outputs, *state)]
