@@ -37,6 +37,15 @@ _settings = options.group(
     memory_bytes=_setting("memory", type=_byte_count, metavar="SIZE", help="Working memory for requests, as 4GiB."),
     max_running=_setting("max-running", type=POSITIVE, metavar="N", help="Requests that may run at once."),
     max_queued=_setting("max-queued", type=click.IntRange(min=0), metavar="N", help="Requests that may wait."),
+    batch_requests=option(
+        "--batch-requests/--no-batch-requests",
+        envvar="MPC_RUNTIME_BATCH_REQUESTS",
+        default=None,
+        help="Run small requests that wait together as one batch. [default: on]",
+    ),
+    requests_per_second=_setting(
+        "requests-per-second", type=POSITIVE, metavar="N", help="The most calls a second from one member."
+    ),
     require_approval=_setting(
         "require-approval", is_flag=True, default=None, help="Hold deploys for `models approve`."
     ),

@@ -23,7 +23,7 @@ class Hello(_message.Message):
     def __init__(self, wire_version: _Optional[int] = ..., cluster: _Optional[str] = ..., lane: _Optional[int] = ..., software_version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., max_running: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("ping", "status", "list_models", "describe", "infer", "submit", "fetch", "forget", "stage", "check", "activate", "remove", "set_cap", "usage", "dealers_bundle", "add_material", "start", "finish", "body_size", "body")
+    __slots__ = ("ping", "status", "list_models", "describe", "infer", "submit", "fetch", "forget", "stage", "check", "activate", "remove", "set_cap", "usage", "dealers_bundle", "add_material", "start", "finish", "batch", "body_size", "body")
     PING_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     LIST_MODELS_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class Call(_message.Message):
     ADD_MATERIAL_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     BODY_SIZE_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     ping: Empty
@@ -62,18 +63,20 @@ class Call(_message.Message):
     add_material: Empty
     start: Start
     finish: Empty
+    batch: Start
     body_size: int
     body: bytes
-    def __init__(self, ping: _Optional[_Union[Empty, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., describe: _Optional[_Union[ModelName, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., submit: _Optional[_Union[Empty, _Mapping]] = ..., fetch: _Optional[_Union[RequestId, _Mapping]] = ..., forget: _Optional[_Union[RequestId, _Mapping]] = ..., stage: _Optional[_Union[Stage, _Mapping]] = ..., check: _Optional[_Union[ModelName, _Mapping]] = ..., activate: _Optional[_Union[ModelName, _Mapping]] = ..., remove: _Optional[_Union[ModelName, _Mapping]] = ..., set_cap: _Optional[_Union[Cap, _Mapping]] = ..., usage: _Optional[_Union[ModelName, _Mapping]] = ..., dealers_bundle: _Optional[_Union[ModelName, _Mapping]] = ..., add_material: _Optional[_Union[Empty, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., finish: _Optional[_Union[Empty, _Mapping]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, ping: _Optional[_Union[Empty, _Mapping]] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., list_models: _Optional[_Union[Empty, _Mapping]] = ..., describe: _Optional[_Union[ModelName, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., submit: _Optional[_Union[Empty, _Mapping]] = ..., fetch: _Optional[_Union[RequestId, _Mapping]] = ..., forget: _Optional[_Union[RequestId, _Mapping]] = ..., stage: _Optional[_Union[Stage, _Mapping]] = ..., check: _Optional[_Union[ModelName, _Mapping]] = ..., activate: _Optional[_Union[ModelName, _Mapping]] = ..., remove: _Optional[_Union[ModelName, _Mapping]] = ..., set_cap: _Optional[_Union[Cap, _Mapping]] = ..., usage: _Optional[_Union[ModelName, _Mapping]] = ..., dealers_bundle: _Optional[_Union[ModelName, _Mapping]] = ..., add_material: _Optional[_Union[Empty, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., finish: _Optional[_Union[Empty, _Mapping]] = ..., batch: _Optional[_Union[Start, _Mapping]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("failure", "progress", "traffic", "state", "usage", "found", "body_size", "body")
+    __slots__ = ("failure", "progress", "traffic", "state", "usage", "found", "accepted", "body_size", "body")
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     TRAFFIC_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     FOUND_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     BODY_SIZE_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     failure: Failure
@@ -82,9 +85,10 @@ class Reply(_message.Message):
     state: PartyState
     usage: _containers.RepeatedCompositeFieldContainer[Usage]
     found: bool
+    accepted: _containers.RepeatedScalarFieldContainer[bool]
     body_size: int
     body: bytes
-    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., state: _Optional[_Union[PartyState, _Mapping]] = ..., usage: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., found: bool = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., traffic: _Optional[_Union[Traffic, _Mapping]] = ..., state: _Optional[_Union[PartyState, _Mapping]] = ..., usage: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ..., found: bool = ..., accepted: _Optional[_Iterable[bool]] = ..., body_size: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()
@@ -125,18 +129,20 @@ class Infer(_message.Message):
     def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ..., terms: _Optional[bytes] = ..., nonce: _Optional[str] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("id", "model", "request", "client", "terms")
+    __slots__ = ("id", "model", "request", "client", "terms", "members")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: ModelName
     request: bytes
     client: str
     terms: bytes
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., client: _Optional[str] = ..., terms: _Optional[bytes] = ...) -> None: ...
+    members: _containers.RepeatedCompositeFieldContainer[Start]
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., client: _Optional[str] = ..., terms: _Optional[bytes] = ..., members: _Optional[_Iterable[_Union[Start, _Mapping]]] = ...) -> None: ...
 
 class Stage(_message.Message):
     __slots__ = ("party",)

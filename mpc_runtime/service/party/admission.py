@@ -4,9 +4,10 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import TypeVar, cast
 
 from mpc_runtime.errors import BusyError, InputError, PartyError
 from mpc_runtime.transport.scope import wait_until
@@ -18,13 +19,27 @@ class Limits:
     running: int
 
 
+@dataclass(eq=False)
+class Ticket:
+    """A place in the queue."""
+
+    memory_bytes: int
+
+    def suits(self, batch: Sequence["Ticket"]) -> bool:
+        """Whether it can run as one with the tickets of `batch`, which are of its own class."""
+        return False
+
+
+_T = TypeVar("_T", bound=Ticket)
+
+
 class Admission:
     """First come, first served, within predicted memory."""
 
     def __init__(self, limits: Callable[[], Limits], max_queued: int) -> None:
         self._limits, self._max_queued = limits, max_queued
         self._changed = threading.Condition()
-        self._queue: deque[object] = deque()
+        self._queue: deque[Ticket] = deque()
         self._running = 0
         self.reserved_bytes = 0
 
@@ -36,31 +51,61 @@ class Admission:
     def memory_bytes(self) -> int:
         return self._limits().memory_bytes
 
+    def would_wait(self, memory_bytes: int) -> bool:
+        return bool(self._queue) or not self._fits(memory_bytes)
+
     def check(self, memory_bytes: int) -> None:
         """Refuse now what would be refused on joining the queue."""
         check_memory(memory_bytes, self.memory_bytes)
-        if len(self._queue) >= self._max_queued and (self._queue or not self._fits(memory_bytes)):
+        if len(self._queue) >= self._max_queued and self.would_wait(memory_bytes):
             raise BusyError(f"party 0 has {len(self._queue)} requests waiting; try again later, or add a lane")
 
+    def admitted(self, memory_bytes: int) -> AbstractContextManager[object]:
+        return self.admitted_together(Ticket(memory_bytes))
+
+    def readmitted(self, memory_bytes: int) -> AbstractContextManager[object]:
+        """For a request that has waited its turn, and was then left out of a batch."""
+        return self.admitted_together(Ticket(memory_bytes), again=True)
+
     @contextmanager
-    def admitted(self, memory_bytes: int) -> Iterator[None]:
+    def admitted_together(self, ticket: _T, again: bool = False) -> Iterator[list[_T]]:
+        """The ticket, and the waiting ones that suit it. No ticket at all if another took this one along."""
         with self._changed:
-            self.check(memory_bytes)
-            self._queue.append(ticket := object())
-            try:
-                wait_until(self._changed, lambda: self._queue[0] is ticket and self._fits(memory_bytes))
-            finally:
-                self._queue.remove(ticket)
-                self._changed.notify_all()
-            check_memory(memory_bytes, self.memory_bytes)  # a smaller peer may have joined meanwhile
-            self._running += 1
-            self.reserved_bytes += memory_bytes
+            if not again:
+                self.check(ticket.memory_bytes)
+            self._queue.insert(0 if again else len(self._queue), ticket)
+            batch = self._wait_for_turn(ticket)
+            reserved = sum(each.memory_bytes for each in batch)
+            self._running += bool(batch)
+            self.reserved_bytes += reserved
         try:
-            yield
+            yield batch
         finally:
-            with self._changed:
-                self._running -= 1
-                self.reserved_bytes -= memory_bytes
+            if batch:
+                with self._changed:
+                    self._running -= 1
+                    self.reserved_bytes -= reserved
+                    self._changed.notify_all()
+
+    def _wait_for_turn(self, ticket: _T) -> list[_T]:
+        queue, batch = self._queue, [ticket]
+        try:
+            wait_until(
+                self._changed, lambda: ticket not in queue or (queue[0] is ticket and self._fits(ticket.memory_bytes))
+            )
+            if ticket not in queue:
+                return []
+            check_memory(ticket.memory_bytes, self.memory_bytes)  # a smaller peer may have joined meanwhile
+            room = self.memory_bytes - self.reserved_bytes - ticket.memory_bytes
+            for other in list(queue)[1:]:
+                if type(other) is type(ticket) and other.memory_bytes <= room and other.suits(batch):
+                    batch.append(cast(_T, other))
+                    room -= other.memory_bytes
+            return batch
+        finally:
+            if ticket in queue:
+                for each in batch:
+                    queue.remove(each)
                 self._changed.notify_all()
 
     def _fits(self, memory_bytes: int) -> bool:
@@ -76,6 +121,26 @@ def check_memory(needed: int, limit: int) -> None:
             f"this request needs {needed / 1e6:,.1f} MB at each party, and the limit is {limit / 1e6:,.1f} MB; "
             "send a smaller batch, or ask the operators to raise memory_bytes"
         )
+
+
+class RateLimit:
+    """A token bucket for each member, which holds one second's worth."""
+
+    def __init__(self, party: int, per_second: int) -> None:
+        self._party, self._per_second = party, per_second
+        self._lock = threading.Lock()
+        self._full_at: dict[str, float] = {}
+
+    def count(self, member: str) -> None:
+        with self._lock:
+            now = time.monotonic()
+            owed = max(0.0, self._full_at.get(member, now) - now) + 1 / self._per_second
+            if owed > 1:
+                raise BusyError(
+                    f"party {self._party} allows {member} {self._per_second:,} requests a second; send fewer, larger "
+                    "batches, or ask its operator to raise requests_per_second"
+                )
+            self._full_at[member] = now + owed
 
 
 class Activity:

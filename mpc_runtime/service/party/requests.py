@@ -6,7 +6,7 @@ Each party sends Start to those with higher numbers, and each of them answers pa
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +43,7 @@ class Job:
     request: Request
     memory_bytes: int = 0
     rounds: int = 0
+    row_bytes: int = 0
 
     @property
     def charge(self) -> tuple[str, str, str, int]:
@@ -69,7 +70,7 @@ def prepare(party: Party, ledger: Ledger, start: Start, share_bytes: int) -> Job
         cost = job.loaded.model.estimate(job.request)
         dealt = party.membership.cluster.has_dealer
         memory = max(cost.memory_bytes, spending.memory_needed(party, job.loaded, job.request) if dealt else 0)
-        job = Job(start, job.loaded, job.request, memory + share_bytes, cost.rounds)
+        job = Job(start, job.loaded, job.request, memory + share_bytes, cost.rounds, cost.row_bytes)
         party.admission.check(job.memory_bytes)
     ledger.check(*job.charge)
     return job
@@ -78,10 +79,17 @@ def prepare(party: Party, ledger: Ledger, start: Start, share_bytes: int) -> Job
 def evaluate(party: Party, ledger: Ledger, job: Job, share: Reader, report: Report | None) -> tuple[Arrays, Traffic]:
     """An evaluator's part. Returns its output share, and its traffic; party 0's includes the helper's."""
     if party.number != 0:
-        return _follow(party, ledger, job, share)
+        return follow(party, ledger, job, lambda: decode_arrays(share))
+    with diagnosing(party), party.admission.admitted(job.memory_bytes):
+        inputs = decode_arrays(share)
+        with ledger.charged(*job.charge):
+            return lead(party, job, inputs, report)
+
+
+@contextmanager
+def diagnosing(party: Party) -> Iterator[None]:
     try:
-        with party.admission.admitted(job.memory_bytes):
-            return _lead(party, ledger, job, share, report)
+        yield
     except LinkLostError as error:
         raise diagnose(party, error) from None
 
@@ -116,9 +124,9 @@ def _job(party: Party, start: Start) -> Job:
     return Job(start, party.models.get(start.model.name, start.model.version), Request.from_bytes(start.request))
 
 
-def _lead(party: Party, ledger: Ledger, job: Job, share: Reader, report: Report | None) -> tuple[Arrays, Traffic]:
-    inputs = decode_arrays(share)
-    with ledger.charged(*job.charge), _started(party, job.start) as streams:
+def lead(party: Party, job: Job, inputs: Arrays, report: Report | None) -> tuple[Arrays, Traffic]:
+    """Party 0's part, once the request is admitted and charged."""
+    with _started(party, job.start) as streams:
         for stream in streams.values():
             wire.receive(stream, Reply)
         outputs, traffic = _compute(party, job, streams, inputs, report)
@@ -129,11 +137,12 @@ def _lead(party: Party, ledger: Ledger, job: Job, share: Reader, report: Report 
     return outputs, traffic
 
 
-def _follow(party: Party, ledger: Ledger, job: Job, share: Reader) -> tuple[Arrays, Traffic]:
+def follow(party: Party, ledger: Ledger | None, job: Job, read: Callable[[], Arrays]) -> tuple[Arrays, Traffic]:
+    """Party 1's part. A batch needs no ledger, since each of its requests has been charged."""
     with party.meeting.borrowed(job.start.id) as offer:
         _check_agreement(party, job.start, offer.start)
-        inputs = decode_arrays(share)
-        with ledger.charged(*job.charge), _started(party, job.start) as streams, _accepted(offer.stream):
+        inputs, charge = read(), ledger.charged(*job.charge) if ledger else nullcontext()
+        with charge, _started(party, job.start) as streams, _accepted(offer.stream):
             return _compute(party, job, {0: offer.stream, **streams}, inputs)
 
 
@@ -176,31 +185,46 @@ def _accepted(leader: Stream, *others: Stream) -> Iterator[None]:
 def _compute(
     party: Party, job: Job, streams: Mapping[int, Stream], inputs: Arrays, report: Report | None = None
 ) -> tuple[Arrays, Traffic]:
-    start, links = job.start, dict[int, Link](streams)
+    links = dict[int, Link](streams)
     if report:
         links[1] = ReportingLink(streams[1], lambda: report(min(channel.rounds, job.rounds), job.rounds))
-    channel, began, outcome = Channel(links), time.perf_counter(), "done"
+    channel = Channel(links)
+    with ExitStack() as records:
+        for start in job.start.members or [job.start]:
+            records.enter_context(_recorded(party, job, start, channel))
+        outputs = _run(party, job, channel, streams, inputs)
+        return outputs, Traffic(bytes_sent=channel.bytes_sent, rounds=channel.rounds)
+
+
+@contextmanager
+def _recorded(party: Party, job: Job, start: Start, channel: Channel) -> Iterator[None]:
+    """Audits, logs and counts one request. In a batch, its part of the bytes is that of its rows."""
+    rows, batch = job.request.rows, {}
+    if job.start.members:
+        rows, batch = Request.from_bytes(start.request).rows, {"batch": job.start.id}
+    began, outcome = time.perf_counter(), "done"
     facts = {"request": start.id, "client": start.client, "model": start.model.name, "version": start.model.version}
-    logs.audit(party.state, "request", **facts, rows=job.request.rows)
+    logs.audit(party.state, "request", **facts, rows=rows, **batch)
     party.running.add(start.id)
     try:
-        outputs = _run(party, job, channel, streams, inputs)
-        party.metrics.rows.inc(job.request.rows)
-        return outputs, Traffic(bytes_sent=channel.bytes_sent, rounds=channel.rounds)
+        yield
+        party.metrics.rows.inc(rows)
     except BaseException:
         outcome = "failed"
         raise
     finally:
-        seconds = time.perf_counter() - began
+        seconds, sent = time.perf_counter() - began, channel.bytes_sent * rows // job.request.rows
         party.running.discard(start.id)
         party.metrics.requests.labels(outcome).inc()
-        party.metrics.sent.inc(channel.bytes_sent)
+        party.metrics.sent.inc(sent)
         party.metrics.seconds.observe(seconds)
-        logs.info(f"request {outcome}", **facts, seconds=round(seconds, 4), bytes_sent=channel.bytes_sent)
+        logs.info(f"request {outcome}", **facts, seconds=round(seconds, 4), bytes_sent=sent)
 
 
 def _run(party: Party, job: Job, channel: Channel, streams: Mapping[int, Stream], inputs: Arrays) -> Arrays:
     card, model = job.loaded.card, job.loaded.model
+    if job.start.members:
+        return model.run_together(channel, job.request, inputs)
     if not party.membership.cluster.has_dealer:
         return model.run(channel, job.request, inputs, consume=True)
     model.check(job.request, inputs)

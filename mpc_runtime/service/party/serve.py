@@ -135,6 +135,8 @@ class _Service:
             requests.assist(party, stream, call.start)
         elif action == "start":
             party.meeting.lend(call.start, stream)
+        elif action == "batch" and peer == 0 and self._sessions:
+            self._sessions.batching.take_part(stream, call.batch)
         elif action == "forget" and self._sessions:
             self._sessions.submissions.forget(call.forget.client, call.forget.id)
             wire.send(stream, Reply())

@@ -7,6 +7,8 @@ from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import encode_arrays
 from mpc_runtime.service.names import check_name
 from mpc_runtime.service.party import health, logs, requests
+from mpc_runtime.service.party.admission import RateLimit
+from mpc_runtime.service.party.batching import Batching
 from mpc_runtime.service.party.catalog import Catalog
 from mpc_runtime.service.party.context import Party
 from mpc_runtime.service.party.joint import JointRequests
@@ -30,6 +32,8 @@ class Sessions:
         self._party, self._catalog = party, catalog
         self.ledger = Ledger(party.state)
         self.submissions = Submissions(party, self.ledger)
+        self.batching = Batching(party, self.ledger)
+        self._rate = RateLimit(party.number, party.settings.requests_per_second)
         self._joint = JointRequests(party, self.ledger)
 
     def answer(self, member: Certificate, stream: Stream, call: Call) -> None:
@@ -41,6 +45,8 @@ class Sessions:
                 f"{member.name} has the role {member.role}, which may not {action.replace('_', ' ')}; use the folder "
                 f"of a member with the role {' or '.join(_ALLOWED_ROLES.get(action, ('party',)))}"
             )
+        if action != "ping":  # a refused ping would read as a lost party, and end the member's running requests
+            self._rate.count(member.name)
         name, catalog = member.name, self._catalog
         match action:
             case "infer" if call.infer.terms:
@@ -97,9 +103,7 @@ class Sessions:
                 outputs, traffic = requests.evaluate_with_client(party, self.ledger, job, stream)
             else:
                 share = wire.body_of(stream, call, f"the share for party {party.number}")
-                outputs, traffic = requests.evaluate(
-                    party, self.ledger, job, share, report if infer.report_progress else None
-                )
+                outputs, traffic = self.batching.evaluate(job, share, report if infer.report_progress else None)
             with stream.cancellable():
                 wire.send(stream, Reply(traffic=traffic), encode_arrays(outputs))
 

@@ -48,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     )
     max_running: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
     max_queued: Annotated[int, msgspec.Meta(ge=0, le=512)] = 64
+    batch_requests: bool = True
+    requests_per_second: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 1000
     require_approval: bool = False
     output_seconds: _Seconds = 3600
     request_seconds: _Seconds = 6 * 3600
