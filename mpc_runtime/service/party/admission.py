@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from mpc_runtime.errors import BusyError, InputError, PartyError
 from mpc_runtime.transport.scope import wait_until
@@ -99,7 +99,7 @@ class Admission:
             room = self.memory_bytes - self.reserved_bytes - ticket.memory_bytes
             for other in list(queue)[1:]:
                 if type(other) is type(ticket) and other.memory_bytes <= room and other.suits(batch):
-                    batch.append(cast(_T, other))
+                    batch.append(other)
                     room -= other.memory_bytes
             return batch
         finally:
