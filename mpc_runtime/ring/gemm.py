@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from mpc_runtime.ring.jit import In, Out, kernel, target_features
+from mpc_runtime.ring.jit import In, Out, inline, kernel, target_features
 from mpc_runtime.ring.process import in_parallel
 from mpc_runtime.ring.words import Shape, Words
 
@@ -25,6 +25,7 @@ def _tile_shape() -> tuple[int, int, int]:
 
 _ROWS, _VECTORS, _VECTOR_BYTES = _tile_shape()
 _DEPTH = 1024  # of one panel, which then stays in the second-level cache
+_FEW_ROWS, _STREAMS = 12, 16  # rows that do not repay packing a panel; rows of the right matrix read side by side
 _PRODUCTS_PER_THREAD = 1 << 22
 
 
@@ -100,6 +101,32 @@ def _define_tile(
 _tile = intrinsic(_define_tile)
 
 
+@inline
+def _is_run(table: In) -> bool:
+    consecutive = True
+    for q in range(table.size):
+        consecutive &= table[q] == table[0] + np.uint64(q)
+    return consecutive
+
+
+@inline
+def _height(rows: int) -> int:
+    return _ROWS if rows >= _ROWS else min(2, rows)
+
+
+@inline
+def _stream(left: In, right: In, out: Out, depths: In, rows: int, columns: int, out_stride: int) -> None:
+    """Read the right matrix in the order of memory. With few rows, that is all the time that a product takes."""
+    for k in range(0, depths.size, _STREAMS):
+        lines = depths[k : k + _STREAMS]
+        for j in range(0, columns, _VECTORS * _VECTOR_BYTES // left.itemsize):
+            i = 0
+            while i < rows:
+                height, factors, sums = _height(rows - i), left[i * depths.size + k :], out[i * out_stride + j :]
+                _tile(height, _VECTORS, factors, depths.size, right[j:], lines, lines.size, sums, out_stride, k > 0)
+                i += height
+
+
 @kernel
 def _multiply(
     left: In, right: In, out: Out, starts: In, depths: In, columns: In, places: In, rows: int, out_stride: int
@@ -109,14 +136,15 @@ def _multiply(
     storage = np.zeros((min(_DEPTH, depths.size) + 1) * width, left.dtype)
     panel = storage[np.int64(-storage.ctypes.data % _VECTOR_BYTES) // left.itemsize :]
     edge = np.empty(_ROWS * width, left.dtype)
+    streams = rows <= _FEW_ROWS and _is_run(columns) and _is_run(places)
+    streamed = columns.size - columns.size % width if streams else 0
     for product in range(len(starts)):
-        for j in range(0, columns.size, width):
+        source, target = starts[product, 1] + np.int64(columns[0]), starts[product, 2] + np.int64(places[0])
+        _stream(left[starts[product, 0] :], right[source:], out[target:], depths, rows, streamed, out_stride)
+        for j in range(streamed, columns.size, width):
             sources, targets = columns[j : j + width], places[j : j + width]
             count = sources.size
-            dense_source = dense_target = count == width
-            for q in range(count):
-                dense_source &= sources[q] == sources[0] + np.uint64(q)
-                dense_target &= targets[q] == targets[0] + np.uint64(q)
+            dense_source, dense_target = count == width and _is_run(sources), count == width and _is_run(targets)
             for k in range(0, depths.size, _DEPTH):
                 depth = min(_DEPTH, depths.size - k)
                 for p in range(depth):
@@ -130,7 +158,7 @@ def _multiply(
                             panel[line + np.uint64(q)] = right[base + sources[q]]
                 i = 0
                 while i < rows:
-                    height = _ROWS if rows - i >= _ROWS else min(2, rows - i)
+                    height = _height(rows - i)
                     factors = left[starts[product, 0] + i * depths.size + k :]
                     corner = starts[product, 2] + i * out_stride
                     sums = out[corner + np.int64(targets[0]) :] if dense_target else edge
@@ -154,7 +182,7 @@ def _slide(left: In, right: In, out: Out, depths: In, products: int, groups: int
         for j in range(0, length, _VECTORS * _VECTOR_BYTES // left.itemsize):
             runs, i = right[product * step + j :], 0
             while i < rows:
-                height = _ROWS if rows - i >= _ROWS else min(2, rows - i)
+                height = _height(rows - i)
                 factors = left[(product % groups * rows + i) * depths.size :]
                 sums = out[(product * rows + i) * length + j :]
                 _tile(height, _VECTORS, factors, depths.size, runs, depths, depths.size, sums, length, False)

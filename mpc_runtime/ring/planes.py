@@ -20,7 +20,7 @@ def plane_words(count: int) -> int:
     return -(-count // 64)
 
 
-def _define_transpose(_: Any, values: Any, planes: Any, column: Any, vector_bytes: Any) -> Any:
+def _define_transpose(_: Any, values: Any, planes: Any, source: Any, target: Any, vector_bytes: Any) -> Any:
     """Transpose a vector's worth of columns, each a square matrix of bits, by swapping ever smaller corners."""
     if not isinstance(vector_bytes, numba.types.IntegerLiteral):
         return None
@@ -31,8 +31,8 @@ def _define_transpose(_: Any, values: Any, planes: Any, column: Any, vector_byte
 
         def places(which: int) -> list[Any]:
             array = context.make_array(signature.args[which])(context, builder, arguments[which])
-            stride = builder.extract_value(array.shape, 1)
-            offsets = (builder.add(builder.mul(stride.type(row), stride), arguments[2]) for row in range(bits))
+            stride, column = builder.extract_value(array.shape, 1), arguments[2 + which]
+            offsets = (builder.add(builder.mul(stride.type(row), stride), column) for row in range(bits))
             return [builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer()) for offset in offsets]
 
         rows, step = [builder.load(place, align=1) for place in places(0)], bits
@@ -47,7 +47,7 @@ def _define_transpose(_: Any, values: Any, planes: Any, column: Any, vector_byte
             builder.store(row, place, align=1)
         return context.get_dummy_value()
 
-    return numba.void(values, planes, numba.int64, vector_bytes), generate
+    return numba.void(values, planes, numba.int64, numba.int64, vector_bytes), generate
 
 
 _transpose_columns = intrinsic(_define_transpose)
@@ -55,11 +55,19 @@ _transpose_columns = intrinsic(_define_transpose)
 
 @kernel
 def _transpose(values: In, planes: Out) -> None:
-    columns, lanes = values.shape[1], 64 // values.itemsize
-    for column in range(0, columns - columns % lanes, lanes):
-        _transpose_columns(values, planes, column, 64)
-    for column in range(columns - columns % lanes, columns, lanes // 8):
-        _transpose_columns(values, planes, column, 8)
+    # Planes that lie a power of two apart share their cache sets, so they are written a run of vectors at a time.
+    lanes = 64 // values.itemsize
+    staged = np.empty((len(planes), 8 * lanes), planes.dtype)
+    for start in range(0, values.shape[1], 8 * lanes):
+        count = min(8 * lanes, values.shape[1] - start)
+        for column in range(0, count - count % lanes, lanes):
+            _transpose_columns(values, staged, start + column, column, 64)
+        for column in range(count - count % lanes, count, lanes // 8):
+            _transpose_columns(values, staged, start + column, column, 8)
+        for row in range(len(planes)):
+            source, target = staged[row], planes[row, start:]
+            for column in range(count):
+                target[column] = source[column]
 
 
 @kernel

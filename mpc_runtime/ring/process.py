@@ -32,10 +32,14 @@ def in_parallel(work: Callable[[slice], None], size: int, grain: int) -> None:
         work(slice(0, size))
         return
     first, *others = spans(size, -(-size // (grain * _threads)) * grain)
-    pending = [_pool.submit(work, span) for span in others]
+    pending = [(span, _pool.submit(work, span)) for span in others]
     work(first)
-    for future in pending:
-        future.result()
+    # Other requests may be keeping the pool busy, so this thread takes back whatever has not started.
+    for span, future in reversed(pending):
+        if future.cancel():
+            work(span)
+        else:
+            future.result()
 
 
 def run_without_preemption() -> None:

@@ -2,6 +2,7 @@ import itertools
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from mpc_runtime.ring.bilinear import Convolution, MatrixProduct
 from mpc_runtime.ring.planes import from_plane, to_planes
 from mpc_runtime.ring.subsets import CHOICE_BYTES, SUBSETS, add_to_subsets
 from mpc_runtime.ring.window import Window
+from mpc_runtime.service.party.settings import Settings
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 word_types = st.sampled_from([np.uint64, np.uint32])
@@ -48,6 +50,31 @@ def test_deep_products_on_threads(threads, shapes):
         assert np.array_equal(MatrixProduct()(a, b), a @ b)
     finally:
         process.use_threads(1)
+
+
+def test_a_busy_pool_leaves_the_work_to_the_caller():
+    process.use_threads(2)
+    release, covered = threading.Event(), []
+    try:
+        process._pool.submit(release.wait, 60)
+        process.in_parallel(lambda span: covered.append((span, threading.get_ident())), 10, 1)
+    finally:
+        release.set()
+        process.use_threads(1)
+    assert covered == [(slice(0, 5), threading.get_ident()), (slice(5, 10), threading.get_ident())]
+
+
+@pytest.mark.parametrize(
+    ("texts", "cores"),
+    [(["max 100000"], 8), (["250000 100000"], 2), (["5000 100000"], 1), (["-1", "100000"], 8), (["300", "100"], 3)],
+)
+def test_threads_default_to_the_affinity_within_the_quota(tmp_path, monkeypatch, texts, cores):
+    files = [tmp_path / str(index) for index in range(len(texts))]
+    for file, text in zip(files, texts, strict=True):
+        file.write_text(text + "\n")
+    monkeypatch.setattr("mpc_runtime.service.party.settings._CGROUP_CPU_FILES", [[tmp_path / "absent"], files])
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    assert Settings().threads == cores
 
 
 axes = st.tuples(*(st.integers(1, 3),) * 3, st.tuples(st.integers(0, 2), st.integers(0, 2)), st.integers(0, 5))

@@ -16,6 +16,10 @@ from mpc_runtime.service.names import split_address
 SETTINGS_FILE = "party.toml"
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=30 * 86400)]
 _CGROUP_MEMORY_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUP_CPU_FILES = (
+    ("/sys/fs/cgroup/cpu.max",),
+    ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"),
+)
 _PROXY = re.compile(r"http://([^@/\s]+@)?(?P<address>[^@/\s]+)/?")
 
 
@@ -29,9 +33,10 @@ def usable_memory() -> int:
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, max(1, quota // period))
+    for names in _CGROUP_CPU_FILES:
+        with suppress(OSError, ValueError):  # no quota is written as "max", or as -1
+            quota, period = (int(number) for name in names for number in Path(name).read_text().split())
+            cores = min(cores, max(1, quota // period)) if quota > 0 else cores
     return cores
 
 
