@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import InputError, ModelError, MpcError, ShapeError
+from mpc_runtime.model.noise import check_noise
+from mpc_runtime.model.noise.probing import TRIAL_SIZES
 from mpc_runtime.model.onnx_file import Source, read_model
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.passes import optimise
@@ -24,8 +26,6 @@ from mpc_runtime.model.tabular.text import without_zipmaps
 from mpc_runtime.ring.words import Words
 
 __all__ = ["Model", "float_outputs", "input_ports", "load_model"]
-
-_TRIAL_SIZES = (4, 64, 224)  # for dynamic axes but the first, until one fits the model
 
 
 def load_model(source: Source, options: Options) -> Model:
@@ -51,6 +51,7 @@ def load_model(source: Source, options: Options) -> Model:
             estimate(model.plan, PROTOCOLS["3pc"], smallest_request(model.plan))
         except ShapeError as error:
             raise ModelError(f"the model does not fit its own inputs: {error}") from None
+    check_noise(graph, model, options)
     if model.plan.batched and (options.public_inputs or not _keeps_rows_apart(model.plan)):
         return dataclasses.replace(model, plan=replace(model.plan, mixes_rows=True))
     return model
@@ -58,7 +59,7 @@ def load_model(source: Source, options: Options) -> Model:
 
 def _keeps_rows_apart(plan: Plan) -> bool:
     """Whether a large input may be cut along its first axis, by a run on shapes alone."""
-    for size in _TRIAL_SIZES:
+    for size in TRIAL_SIZES:
         shapes = {
             p.name: p.shared_shape([2, *(size if isinstance(n, str) else n for n in p.shape[1:])]) for p in plan.inputs
         }

@@ -1,0 +1,25 @@
+"""Refusing a model whose weights magnify rounding errors until they swamp its answers.
+
+Bounds cannot show that, so the owner measures it. The outcome is an error or nothing, so the plan stays as it is.
+"""
+
+from mpc_runtime.errors import RangeError
+from mpc_runtime.model.graph import Graph
+from mpc_runtime.model.noise.probing import swamped_output
+from mpc_runtime.model.noise.screening import may_magnify
+from mpc_runtime.model.options import Options
+from mpc_runtime.model.sharing import Model
+
+
+def check_noise(graph: Graph, model: Model, options: Options) -> None:
+    if options.calibrate is None:
+        needed = may_magnify(graph, options.format)
+        advice = "pass typical inputs with --calibrate (calibrate= in Python), or more --fraction-bits"
+    else:
+        needed = options.ring == 64  # calibration itself measures the error in 32 bits
+        advice = "check that the samples are typical, or ask for more --fraction-bits"
+    if needed and (found := swamped_output(model, options.calibrate)):
+        raise RangeError(
+            f"the model magnifies rounding errors: on trial inputs, output {found.name!r} is off by about "
+            f"{found.error:.2g} where its values are about {found.size:.2g}; {advice}"
+        )
