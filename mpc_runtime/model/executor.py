@@ -10,7 +10,7 @@ from mpc_runtime.engines.protocol import Arrays, Weights
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
 from mpc_runtime.model.operators import Operator, find_operator
-from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight
+from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight, check_clear_operands
 from mpc_runtime.model.schedule import schedule
 from mpc_runtime.model.sharing import FRACTIONS, PASSED
 from mpc_runtime.ring.words import Shape
@@ -130,9 +130,11 @@ def run_node(context: Context, index: int, node: Node, arguments: list[Value | N
 
 
 def _apply(context: Context, operator: Operator, arguments: list[Any], attributes: Mapping[str, Any]) -> Any:
-    if operator.clear and not any(isinstance(x, Secret) for x in arguments):
-        with np.errstate(all="ignore"):
-            return operator.clear(*arguments, **attributes)
+    if not any(isinstance(x, Secret) for x in arguments):
+        check_clear_operands([x.shape for x in arguments if isinstance(x, np.ndarray)])
+        if operator.clear:
+            with np.errstate(all="ignore"):
+                return operator.clear(*arguments, **attributes)
     lifted = (
         Secret.from_public(context, x) if index in operator.secret_inputs and isinstance(x, np.ndarray) else x
         for index, x in enumerate(arguments)

@@ -1,8 +1,9 @@
 """Reading an ONNX file, and the types and shapes that it declares."""
 
-import math
 import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,11 +12,12 @@ from google.protobuf.message import DecodeError
 
 from mpc_runtime.errors import InputError, ModelError, UnsupportedModelError
 from mpc_runtime.model import torch_export
+from mpc_runtime.model.onnx_external import load_external_data
+from mpc_runtime.model.onnx_functions import too_deep
 from mpc_runtime.model.plan import MAX_NODES, UNNAMED, ElementType, Port
 
 Source = str | os.PathLike[str] | onnx.ModelProto
 MAX_FILE_BYTES = 2 << 30  # protobuf's own limit; larger models keep their weights as external data
-_SHAPE_ELEMENTS = 64  # shape inference reads the values of small constants only
 # How a traced program marks what ONNX has no field for.
 PUBLIC = "mpc_runtime.public"  # as the doc string of an initializer that may go into the plan
 SCALE = "mpc_runtime.scale="  # begins the denotation of a port of raw words
@@ -25,70 +27,69 @@ def read_model(source: Source) -> onnx.ModelProto:
     if isinstance(source, onnx.ModelProto):
         model, name = source, "the model"
     elif isinstance(source, str | os.PathLike):
-        model, name = _read_file(Path(source)), repr(os.fspath(source))
+        name = repr(os.fspath(source))
+        with _reading(name):
+            model = _read_file(Path(source))
     else:
         raise InputError(f"a model is a path or an onnx.ModelProto, not a {type(source).__name__}")
     if not (model.graph.output and model.opset_import):
         raise ModelError(f"{name} has no outputs or no operator set, so it is empty or cut short; export it again")
     if len(model.graph.node) > MAX_NODES:
         raise ModelError(f"{name} has {len(model.graph.node)} nodes, and the limit is {MAX_NODES}")
-    if not _text_is_sound(model):
-        raise ModelError(f"{name} holds a name that is not UTF-8, so it is corrupt; export or download it again")
+    with _reading(name):
+        if external := list(filter(onnx.external_data_helper.uses_external_data, _tensors(model))):
+            if isinstance(source, onnx.ModelProto):
+                raise ModelError(
+                    f"the data of {external[0].name!r} lies in another file; pass the model's path instead"
+                )
+            load_external_data(external, Path(source))
     return model
 
 
-def _text_is_sound(message: Any) -> bool:
-    """Protobuf hands out bytes where a string does not decode."""
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DecodeError:
+        raise ModelError(f"{name} is not an ONNX model, or is cut short; export or download it again") from None
+    except UnicodeError:
+        raise ModelError(
+            f"{name} holds a name that is not UTF-8, so it is corrupt; export or download it again"
+        ) from None
+    except RecursionError:
+        raise too_deep() from None
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{name} or its external data cannot be read ({error}); check the files") from None
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """All of them, however deep. It checks each name on the way: protobuf hands out bytes for one that is not UTF-8."""
     if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
-        return isinstance(message.name, str)
+        _check_text([message.name, *(entry.value for entry in message.external_data)])
+        yield message
+        return
     for field, content in message.ListFields():
         values = content if field.is_repeated else [content]
-        if field.type == field.TYPE_STRING and not all(isinstance(value, str) for value in values):
-            return False
-        if field.type == field.TYPE_MESSAGE and not all(map(_text_is_sound, values)):
-            return False
-    return True
+        if field.type == field.TYPE_STRING:
+            _check_text(values)
+        elif field.type == field.TYPE_MESSAGE:
+            for value in values:
+                yield from _tensors(value)
+
+
+def _check_text(values: Iterable[str | bytes]) -> None:
+    if not all(isinstance(value, str) for value in values):
+        raise UnicodeError
 
 
 def _read_file(path: Path) -> onnx.ModelProto:
-    try:
-        if not path.is_file():
-            raise InputError(f"there is no model file {str(path)!r}; check the path")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ModelError(f"{str(path)!r} is over 2 GiB; save it with its weights as external data")
-        if path.suffix.lower() == ".pt2":
-            return torch_export.from_file(path)
-        return onnx.load(path, format="protobuf")
-    except DecodeError:
-        raise ModelError(f"{str(path)!r} is not an ONNX model, or is cut short; export or download it again") from None
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"{str(path)!r} or its external data cannot be read ({error}); check the files") from None
-
-
-def inferred_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
-    """What ONNX can tell of each value. It works on a copy without the weights, which would only slow it."""
-    graph = model.graph
-    small = [tensor for tensor in graph.initializer if math.prod(tensor.dims) <= _SHAPE_ELEMENTS]
-    known = {value.name for value in graph.input} | {tensor.name for tensor in small}
-    large = [
-        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, list(tensor.dims))
-        for tensor in graph.initializer
-        if tensor.name not in known
-    ]
-    large += [
-        onnx.helper.make_tensor_value_info(sparse.values.name, sparse.values.data_type, list(sparse.dims))
-        for sparse in graph.sparse_initializer
-        if sparse.values.name not in known
-    ]
-    light = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.node, "graph", [*graph.input, *large], graph.output, small),
-        opset_imports=model.opset_import,
-    )
-    try:
-        graph = onnx.shape_inference.infer_shapes(light, data_prop=True).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise ModelError(f"the model is not valid ONNX ({str(error).strip()}); export it again") from None
-    return {value.name: value.type for value in (*graph.value_info, *graph.input, *graph.output)}
+    if not path.is_file():
+        raise InputError(f"there is no model file {str(path)!r}; check the path")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ModelError(f"{str(path)!r} is over 2 GiB; save it with its weights as external data")
+    if path.suffix.lower() == ".pt2":
+        return torch_export.from_file(path)
+    return onnx.load(path, format="protobuf", load_external_data=False)
 
 
 def port_of(name: str, declared: onnx.TypeProto) -> Port:

@@ -11,8 +11,9 @@ import onnx
 from mpc_runtime.errors import ModelError, UnsupportedModelError
 from mpc_runtime.model import onnx_constants, onnx_functions
 from mpc_runtime.model.graph import Body, Graph, Step
-from mpc_runtime.model.onnx_file import PUBLIC, inferred_types, input_ports, port_of
+from mpc_runtime.model.onnx_file import PUBLIC, input_ports, port_of
 from mpc_runtime.model.onnx_functions import Functions, opsets_of
+from mpc_runtime.model.onnx_types import inferred_types, output_types
 from mpc_runtime.model.operators import find_operator
 from mpc_runtime.model.plan import MAX_NESTING
 from mpc_runtime.ring.words import Words
@@ -77,6 +78,7 @@ class _Importer:
         self._types: dict[str, onnx.TypeProto] = {}
         self.unsupported: dict[str, list[str]] = defaultdict(list)
         self._constants: dict[str, Words] = {}  # in the file's own types
+        self._maker = onnx_constants.Maker()
         for name, kind in inferred_types(model).items():
             self._set_type(name, kind)
 
@@ -105,9 +107,9 @@ class _Importer:
 
     def add_graph(self, source: onnx.GraphProto, scope: _Scope) -> None:
         for sparse in source.sparse_initializer:
-            self._set_constant(self._define(sparse.values.name, scope), onnx_constants.dense(sparse), False)
+            self._set_constant(self._define(sparse.values.name, scope), self._maker.dense(sparse), False)
         for tensor in source.initializer:
-            array = onnx_constants.array_of(tensor)
+            array = self._maker.stored(tensor)
             self._set_constant(self._define(tensor.name, scope), array, tensor.doc_string == PUBLIC)
         self._add_nodes(source.node, scope)
 
@@ -146,7 +148,7 @@ class _Importer:
         if all(name in self._constants for name in given.values()) and onnx_constants.can_fold(node, scope.opsets):
             return self._fold(node, given, step, scope)
         if not all(self.graph.types.get(name) for name in step.outputs if name):
-            self._infer_types(node, given, step)
+            self._infer_types(node, given, step, scope)
         operator = find_operator(step.operator, step.version)
         if operator is None or operator.internal:
             types = [self.type_of(scope.names[name]) for name in node.input]
@@ -163,22 +165,19 @@ class _Importer:
             node = onnx.NodeProto.FromString(node.SerializeToString())
             node.input[:] = [name if name in given else "" for name in node.input]
         arrays = {local: self._constants[name] for local, name in given.items()}
-        results = onnx_constants.fold(node, scope.opsets, arrays, step.label)
+        results = self._maker.fold(node, scope.opsets, arrays, step.label)
         if len(results) < len(named := [name for name in step.outputs if name]):
             raise ModelError(f"{step.label} has more outputs than the operator gives; export the model again")
         for name, array in zip(named, results, strict=False):
             self._set_constant(name, array, bool(given) and self.graph.public.issuperset(given.values()))
 
-    def _infer_types(self, node: onnx.NodeProto, given: Mapping[str, str], step: Step) -> None:
+    def _infer_types(self, node: onnx.NodeProto, given: Mapping[str, str], step: Step, scope: _Scope) -> None:
         """For what the inference of the whole model does not reach: functions, branches, and all that follows them."""
-        types = {name: self.type_of(given.get(name, "")) for name in node.input}
-        errors = onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
-        with contextlib.suppress(*errors):
-            schema = onnx.defs.get_schema(node.op_type, step.version, node.domain)
-            found = onnx.shape_inference.infer_node_outputs(schema, node, types)
-            for local, name in zip(node.output, step.outputs, strict=False):
-                if name and not self.graph.types.get(name) and found.get(local, _UNKNOWN).WhichOneof("value"):
-                    self._set_type(name, found[local])
+        types = {local: kind for local, name in given.items() if (kind := self.type_of(name)).WhichOneof("value")}
+        found = output_types(node, scope.opsets, types, {})
+        for local, name in zip(node.output, step.outputs, strict=False):
+            if name and not self.graph.types.get(name) and found.get(local, _UNKNOWN).WhichOneof("value"):
+                self._set_type(name, found[local])
 
     def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, step: Step, scope: _Scope) -> None:
         if len(step.inputs) > len(function.input) or len(step.outputs) > len(function.output):

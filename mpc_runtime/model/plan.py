@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -24,6 +25,7 @@ MAX_TRIPS = 20_000  # of all the loops in one request
 MAX_PUBLIC_ELEMENTS = 1 << 14  # in one public input
 WHILE, REPEAT = "While", "Repeat"  # the operators that enclose a loop's body
 MAX_ELEMENTS = 1 << 29  # in one tensor
+MAX_CLEAR_ELEMENTS = 1 << 25  # in one that is computed in the clear, which even a run on shapes alone must make
 
 Size = Annotated[int, Meta(ge=0, le=MAX_ELEMENTS)]
 Sizes = Annotated[tuple[Size, ...], Meta(max_length=MAX_RANK)]
@@ -107,6 +109,10 @@ class Node(Record, frozen=True):
     format: Format | None = None  # of its real results, if not the plan's
 
 
+class _Versioned(msgspec.Struct):
+    version: int
+
+
 class Plan(Record, frozen=True):
     version: int
     ring: Literal[32, 64]
@@ -127,11 +133,11 @@ class Plan(Record, frozen=True):
         if len(data) > MAX_PLAN_BYTES:
             raise ModelError(f"the plan takes {len(data)} bytes, and the limit is {MAX_PLAN_BYTES}")
         try:
+            if (version := msgspec.json.decode(data, type=_Versioned).version) != PLAN_VERSION:
+                raise ModelError(f"the plan has version {version}, and this release reads {PLAN_VERSION}; upgrade it")
             plan = msgspec.json.decode(data, type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ModelError(f"the plan is corrupt ({error}); share the model again") from None
-        if plan.version != PLAN_VERSION:
-            raise ModelError(f"the plan has version {plan.version}, and this release reads {PLAN_VERSION}; upgrade it")
         if not plan._is_sound():
             raise ModelError("the plan is corrupt (its parts do not fit together); share the model again")
         return plan
@@ -223,11 +229,18 @@ class Request(Record, frozen=True):
 UNNAMED = "?"
 
 
-def within_limits(shape: Sequence[int]) -> tuple[int, ...]:
+def check_clear_operands(shapes: Sequence[Sequence[int]]) -> None:
+    """Before an operator combines public tensors, whose result may be as large as their broadcast."""
+    if len(shapes) > 1 and math.prod(map(math.prod, shapes)) > MAX_CLEAR_ELEMENTS:
+        with suppress(ValueError):
+            within_limits(np.broadcast_shapes(*shapes), MAX_CLEAR_ELEMENTS)
+
+
+def within_limits(shape: Sequence[int], most: int = MAX_ELEMENTS) -> tuple[int, ...]:
     """For a shape that a model computes, before anything of that shape is made."""
-    if min(shape, default=0) < 0 or len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+    if min(shape, default=0) < 0 or len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > most:
         raise ShapeError(
-            f"the shape {tuple(shape[: MAX_RANK + 1])} is negative, or past the limit of {MAX_ELEMENTS} elements and "
+            f"the shape {tuple(shape[: MAX_RANK + 1])} is negative, or past the limit of {most} elements and "
             f"{MAX_RANK} axes"
         )
     return tuple(shape)

@@ -104,3 +104,56 @@ def test_external_data_is_read_only_whole_and_from_the_models_folder(tmp_path, w
     path.write_bytes(model.SerializeToString())
     with pytest.raises(ModelError, match="external data"):
         load_model(path, Options())
+
+
+def test_a_model_in_hugging_faces_cache_finds_its_data(tmp_path):
+    saved_apart(tmp_path / "blobs").rename(tmp_path / "blobs/1a")
+    (tmp_path / "blobs/weights.bin").rename(tmp_path / "blobs/2b")
+    (snapshot := tmp_path / "snapshots/3c").mkdir(parents=True)
+    (snapshot / "model.onnx").symlink_to("../../blobs/1a")
+    (snapshot / "weights.bin").symlink_to("../../blobs/2b")
+    expected = onnx_runtime(make_model(BODY, INPUTS, WEIGHTS), INPUTS)["y"]
+    np.testing.assert_allclose(run_securely(snapshot / "model.onnx", INPUTS)["y"], expected, atol=3e-4)
+    (tmp_path / "blobs/2b").rename(tmp_path / "2b")
+    (tmp_path / "blobs/2b").symlink_to("../2b")
+    with pytest.raises(ModelError, match="leads out of"):
+        load_model(snapshot / "model.onnx", Options())
+
+
+def hiding(place, location):
+    """A model that adds 7 to its input, with the 7 in another file."""
+    x, helper = {"x": f32([1])}, onnx.helper
+    seven = onnx.TensorProto(name="c", data_type=onnx.TensorProto.FLOAT, dims=[1], data_location="EXTERNAL")
+    seven.external_data.add(key="location", value=location)
+    model = make_model("y = Add(x, c)", x, {"one": [1], "yes": True})
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1]))
+    sparse = helper.make_sparse_tensor(seven, onnx.numpy_helper.from_array(np.array([0])), [1])
+    nodes = {
+        "constant": helper.make_node("Constant", [], ["c"], value=seven),
+        "fill": helper.make_node("ConstantOfShape", ["one"], ["c"], value=seven),
+        "sparse": helper.make_node("Constant", [], ["c"], sparse_value=sparse),
+        "function": helper.make_node("Seven", [], ["c"], domain="own"),
+    }
+    branch = helper.make_graph([], "branch", [], [helper.make_empty_tensor_value_info("c")], [seven])
+    nodes["branch"] = helper.make_node("If", ["yes"], ["c"], then_branch=branch, else_branch=branch)
+    if place == "function":
+        model.functions.append(helper.make_function("own", "Seven", [], ["c"], [nodes["constant"]], model.opset_import))
+        model.opset_import.add(domain="own", version=1)
+    model.graph.node.insert(0, nodes[place])
+    return model
+
+
+@pytest.mark.parametrize("place", ["constant", "fill", "sparse", "function", "branch"])
+def test_no_tensor_anywhere_names_a_file_outside(tmp_path, monkeypatch, place):
+    (folder := tmp_path / "model").mkdir()
+    for file in (tmp_path / "seven", folder / "seven"):
+        file.write_bytes(f32(7).tobytes())
+    for location in ("../seven", str(tmp_path / "seven"), "seven"):
+        (folder / "model.onnx").write_bytes(hiding(place, location).SerializeToString())
+        if location != "seven":
+            with pytest.raises(ModelError, match="leads out of"):
+                load_model(folder / "model.onnx", Options())
+    assert run_securely(folder / "model.onnx", {"x": f32([1])})["y"] == 8
+    monkeypatch.chdir(folder)
+    with pytest.raises(ModelError, match="pass the model's path"):
+        load_model(hiding(place, "seven"), Options())

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.model.graph import ELEMENT_TYPES, Graph, Step
 from mpc_runtime.model.operators.registry import operator
-from mpc_runtime.model.plan import within_limits
+from mpc_runtime.model.plan import MAX_CLEAR_ELEMENTS, MAX_ELEMENTS, MAX_NODES, within_limits
 from mpc_runtime.ops.shape import broadcast_to, move, pad_with, slice_along
 from mpc_runtime.ring.bilinear import broadcast
 from mpc_runtime.ring.words import Words
@@ -40,6 +40,8 @@ def onnx_slice(x: Value, starts: Ints, ends: Ints, axes: Ints | None = None, ste
 def split_evenly_by_default(
     graph: Graph, step: Step, x: str, sizes: str = "", *, axis: int = 0, split: Ints = (), num_outputs: int = 0
 ) -> None:
+    if num_outputs > MAX_NODES:
+        raise ValueError(f"it asks for {num_outputs} parts, and the limit is {MAX_NODES}")
     inputs = [x, graph.constant(split) if len(split) else sizes]
     attributes = {"axis": axis, "parts": num_outputs or len(step.outputs)}
     graph.steps.append(replace(step, operator="SplitInto", inputs=inputs, attributes=attributes))
@@ -64,7 +66,8 @@ def expand(x: Value, shape: Words) -> Value:
 
 @operator("Tile", structure=(1,))
 def tile(x: Value, repeats: Words) -> Value:
-    within_limits([size * count for size, count in zip(x.shape, integers(repeats), strict=True)])
+    most = MAX_CLEAR_ELEMENTS if isinstance(x, np.ndarray) else MAX_ELEMENTS
+    within_limits([size * count for size, count in zip(x.shape, integers(repeats), strict=True)], most)
     return move(x, lambda words: np.tile(words, integers(repeats)), True)
 
 
@@ -76,7 +79,7 @@ def constant_of_shape(graph: Graph, step: Step, shape: str, *, value: Words | No
 
 @operator("Range", structure=(0, 1, 2))
 def onnx_range(start: Words, limit: Words, delta: Words, *, stash_type: int = 1) -> Words:
-    (count,) = within_limits([max(0, math.ceil((limit.item() - start.item()) / delta.item()))])
+    (count,) = within_limits([max(0, math.ceil((limit.item() - start.item()) / delta.item()))], MAX_CLEAR_ELEMENTS)
     return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
 
 

@@ -7,6 +7,7 @@ from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model import onnx_file
 from mpc_runtime.model.graph import Graph
 from mpc_runtime.model.onnx_graph import import_graph
+from mpc_runtime.model.onnx_types import inferred_types
 from mpc_runtime.model.passes import drop_identities
 from mpc_runtime.model.plan import ML_DOMAIN, UNNAMED, Port
 from mpc_runtime.model.tabular.columns import plant_forests, select_columns
@@ -78,7 +79,7 @@ def _widths(model: onnx.ModelProto) -> dict[str, int]:
                 light.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
         else:
             light.graph.node.append(node)
-    shapes_of = {name: kind.tensor_type.shape.dim for name, kind in onnx_file.inferred_types(light).items()}
+    shapes_of = {name: kind.tensor_type.shape.dim for name, kind in inferred_types(light).items()}
     return {name: sizes[1].dim_value for name, sizes in shapes_of.items() if len(sizes) == 2 and sizes[1].dim_value > 0}
 
 
