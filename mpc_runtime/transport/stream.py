@@ -1,22 +1,23 @@
-"""A two-way gRPC stream of raw frames, from either end. Frames are read in the caller's thread, with no queue."""
+"""A two-way gRPC stream of raw frames, from either end."""
 
-import queue
+import math
 import re
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import grpc
 
 from mpc_runtime import errors
 from mpc_runtime.errors import MpcError, PartyError
 from mpc_runtime.transport import grpc_options
+from mpc_runtime.transport.grpc_core import AcceptedCall, Call, DialedCall, Listener, Status
+from mpc_runtime.transport.pump import Pump
 from mpc_runtime.transport.scope import Scope, on_cancel
 
-_BACKLOG_FRAMES = 4
+_BACKLOG_BYTES = 4 << 20
 _CLOSE_SECONDS = 0.2
 _MESSAGE_CHARACTERS = 600  # a status travels in a header, where a character can take twelve bytes
 _GRPC_PREAMBLE = re.compile(r"^(.*last error: )?([A-Z_]+: )?(ipv[46]:\S+: )?")
@@ -54,43 +55,39 @@ def silence(peer: str, seconds: float) -> PartyError:
     return PartyError(f"{peer} did not answer within {seconds:g} s; check that it runs and can be reached")
 
 
-class Stream(ABC):
+class Stream:
     """Implements Link. One thread uses a stream at a time, but any thread may cancel it.
 
     A `windowed` stream's send blocks while the receiver is a window behind. Otherwise a send never blocks, so two
     peers may both send before they read.
     """
 
-    _incoming: Iterator[bytes]
-
-    def __init__(self, peer: str, *, windowed: bool) -> None:
+    def __init__(self, peer: str, call: Call, *, windowed: bool) -> None:
         self.peer = peer
-        self.alive = True
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._windowed = windowed
-        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._on_end: Callable[[], object] | None = None
         self._reason: MpcError | None = None
         self._answered = False
+        self._pump = Pump(call, self._ended)
+
+    @property
+    def alive(self) -> bool:
+        return self._pump.alive
 
     def send(self, frame: bytes) -> None:
-        while self._windowed and self.alive and self._outbox.qsize() >= _BACKLOG_FRAMES:
-            self._room.get()
-        if not self.alive:
+        if not self._pump.send(frame, _BACKLOG_BYTES if self._windowed else math.inf):
             raise self.error()
-        self._outbox.put(frame)
 
     def receive(self) -> bytes:
-        try:
-            frame = next(self._incoming)
-        except (StopIteration, grpc.RpcError):
-            raise self.error() from None
+        if (frame := self._pump.receive()) is None:
+            raise self.error()
         self._answered = True
         return frame
 
-    @abstractmethod
     def cancel(self) -> None:
         """End the stream at once and without blocking. What is unread is lost."""
+        self._pump.cancel()
+        self._ended()
 
     def abandon(self, reason: MpcError) -> None:
         self._reason = self._reason or reason
@@ -134,20 +131,7 @@ class Stream(ABC):
         finally:
             self._on_end = previous
 
-    def _outgoing(self) -> Iterator[bytes]:
-        """A thread of gRPC's runs this, and asks for the next frame once flow control has let the last one go."""
-        for frame in iter(self._outbox.get, None):
-            self._make_room()
-            yield frame
-
-    def _make_room(self) -> None:
-        if self._room.empty():
-            self._room.put(None)
-
-    def _ended(self, _: object = None) -> None:
-        self.alive = False
-        self._outbox.put(None)
-        self._make_room()
+    def _ended(self) -> None:
         if callback := self._on_end:
             callback()
 
@@ -155,37 +139,39 @@ class Stream(ABC):
 class AcceptedStream(Stream):
     """The server's end."""
 
-    def __init__(self, frames: Iterator[bytes], context: grpc.ServicerContext, *, windowed: bool) -> None:
-        super().__init__("the caller", windowed=windowed)
-        self._incoming, self._context = frames, context
-        peer: Any = context.auth_context()
-        metadata: dict[str, Any] = dict(context.invocation_metadata())
-        self.certificate: bytes = peer.get("x509_pem_cert", [b""])[0]
-        self.hello: bytes = metadata.get(_HELLO, b"")
-        if not context.add_callback(self._ended):
-            self._ended()
+    def __init__(self, call: AcceptedCall, *, windowed: bool) -> None:
+        super().__init__("the caller", call, windowed=windowed)
+        self.certificate = call.certificate
+        self.hello: bytes = call.metadata.get(_HELLO, b"")
 
-    def cancel(self) -> None:
-        self._context.cancel()
+    def finish(self, status: Status) -> None:
+        """End the stream, after what has been sent."""
+        self._pump.finish(status)
         self._ended()
 
     def refuse(self, error: MpcError) -> None:
         """End the stream so that the dialer raises this error."""
-        self._context.set_code(next(code for kind, code in _STATUS_CODES.items() if isinstance(error, kind)))
-        self._context.set_details(printable(str(error)))
-        self._context.set_trailing_metadata(((_KIND_TRAILER, type(error).__name__),))
-        self._ended()
+        code = next(code for kind, code in _STATUS_CODES.items() if isinstance(error, kind))
+        self.finish(Status(code, printable(str(error)), {_KIND_TRAILER: type(error).__name__}))
 
 
-def stream_handler(serve: Callable[[AcceptedStream], None], *, windowed: bool) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    """`serve` gets a thread of its own, since the server's is busy sending. The stream may outlive it."""
+class Method(NamedTuple):
+    serve: Callable[[AcceptedStream], None]  # in a thread of its own. The stream may outlive it
+    windowed: bool = False
 
-    def behaviour(frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        stream = AcceptedStream(frames, context, windowed=windowed)
-        threading.Thread(target=serve, args=(stream,), name="stream", daemon=True).start()
-        return stream._outgoing()
 
-    return grpc.stream_stream_rpc_method_handler(behaviour)
+def listen(address: str, credentials: grpc.ServerCredentials, methods: Mapping[str, Method]) -> Listener:
+    unknown = Method(lambda stream: stream.finish(Status(grpc.StatusCode.UNIMPLEMENTED, "there is no such method")))
+
+    def accept(call: AcceptedCall) -> None:
+        serve, windowed = methods.get(call.method, unknown)
+        try:
+            stream = AcceptedStream(call, windowed=windowed)
+            threading.Thread(target=serve, args=(stream,), name="stream", daemon=True).start()
+        except RuntimeError:  # no thread is to be had now, but the listener must go on
+            call.cancel()
+
+    return Listener(address, credentials, grpc_options.SERVER, accept)
 
 
 @dataclass(frozen=True)
@@ -201,30 +187,19 @@ class DialedStream(Stream):
     """The client's end, on a connection of its own: no request waits behind another's data or a reconnect timer."""
 
     def __init__(self, target: Target, method: str, hello: bytes, *, windowed: bool) -> None:
-        super().__init__(f"{target.peer} at {target.address}", windowed=windowed)
         options = grpc_options.dialer(target.server_name, target.proxy)
-        self._channel = grpc.secure_channel(f"dns:///{target.address}", target.credentials, options)
-        start: Any = self._channel.stream_stream(method)
-        self._incoming = self._call = start(self._outgoing(), metadata=((_HELLO, hello),))
-        self._call.add_done_callback(self._ended)
-
-    def cancel(self) -> None:
-        self._call.cancel()
-        self._ended()
+        call = DialedCall(target.address, target.credentials, options, method, {_HELLO: hello})
+        super().__init__(f"{target.peer} at {target.address}", call, windowed=windowed)
 
     def close(self) -> None:
         self.cancel()
-        # Closing waits for a write in progress, which a frozen peer can hold up for a minute.
-        closing = threading.Thread(target=self._channel.close, name="closing", daemon=True)
-        with suppress(RuntimeError):  # no thread starts while the interpreter exits
-            closing.start()
-            closing.join(_CLOSE_SECONDS)
+        self._pump.join(_CLOSE_SECONDS)
 
     def error(self) -> MpcError:
-        code, details = self._call.code(), self._call.details() or ""
-        for key, kind in self._call.trailing_metadata() or ():
-            if key == _KIND_TRAILER:
-                return remote_error(kind, details)
+        status = self._pump.status() or Status(grpc.StatusCode.CANCELLED)
+        code, details = status.code, status.details
+        if kind := status.trailers.get(_KIND_TRAILER):
+            return remote_error(kind, details)
         if code is grpc.StatusCode.CANCELLED:
             return super().error()
         if code is grpc.StatusCode.RESOURCE_EXHAUSTED:

@@ -196,5 +196,7 @@ def test_grpc_health_check(cluster):
     target = wire.target(Membership(cluster.folder / "client").view, 0, 1, None)
     options = [("grpc.ssl_target_name_override", target.server_name), ("grpc.enable_http_proxy", 0)]
     with grpc.secure_channel(target.address, target.credentials, options) as channel:
-        reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=10)
-    assert reply.status == health_pb2.HealthCheckResponse.SERVING
+        health, Request = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckRequest
+        assert health.Check(Request(), timeout=10).status == health_pb2.HealthCheckResponse.SERVING
+        assert next(health.Watch(Request(), timeout=10)).status == health_pb2.HealthCheckResponse.SERVING
+        assert health.Check.future(Request(service="other"), timeout=10).code() is grpc.StatusCode.NOT_FOUND

@@ -11,23 +11,30 @@ from mpc_runtime.service.trust.certificates import server_name
 from mpc_runtime.service.trust.identity import read_identities
 from mpc_runtime.transport import grpc_options
 from mpc_runtime.transport.channel import FRAME_BYTES
+from mpc_runtime.transport.grpc_core import Status
 from mpc_runtime.transport.scope import Scope, wait_until
-from mpc_runtime.transport.stream import DialedStream, Target, stream_handler
+from mpc_runtime.transport.stream import DialedStream, Method, Target, listen
 
 FRAME = bytes(FRAME_BYTES)
 WINDOW_FRAMES = grpc_options.WINDOW_BYTES // FRAME_BYTES
 
 
 @pytest.fixture
-def connect(tmp_path):
-    """Gives both ends of a new stream."""
+def server(tmp_path):
+    """Gives a server's target, and the streams that it accepts."""
     (identity,) = read_identities(mpc.create_identity(tmp_path, "party0").with_name("identity.pem"))
-    key, pem, accepted, dialed = identity.key_pem, identity.certificate.pem, queue.SimpleQueue(), []
-    handler = grpc.method_handlers_generic_handler("test", {"Pair": stream_handler(accepted.put, windowed=False)})
-    server = grpc.server(ThreadPoolExecutor(4), [handler], options=grpc_options.SERVER)
-    port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(key, pem)], pem, True))
-    target = Target("party 0", f"127.0.0.1:{port}", server_name("party0"), grpc.ssl_channel_credentials(pem, key, pem))
-    server.start()
+    key, pem, accepted = identity.key_pem, identity.certificate.pem, queue.SimpleQueue()
+    credentials = grpc.ssl_server_credentials([(key, pem)], pem, True)
+    listener = listen("127.0.0.1:0", credentials, {"/test/Pair": Method(accepted.put)})
+    address = f"127.0.0.1:{listener.port}"
+    yield Target("party 0", address, server_name("party0"), grpc.ssl_channel_credentials(pem, key, pem)), accepted
+    listener.stop(5)
+
+
+@pytest.fixture
+def connect(server, tmp_path):
+    """Gives both ends of a new stream."""
+    (target, accepted), pem, dialed = server, (tmp_path / "certificate.pem").read_bytes(), []
 
     def connect(windowed=False):
         dialed.append(DialedStream(target, "/test/Pair", b"hello", windowed=windowed))
@@ -38,7 +45,6 @@ def connect(tmp_path):
     yield connect
     for stream in dialed:
         stream.close()
-    server.stop(0)
 
 
 def test_both_ends_may_send_several_windows_before_either_reads(connect):
@@ -69,6 +75,48 @@ def test_a_windowed_sender_waits_for_its_reader_and_wakes_when_it_leaves(connect
         finally:
             far.cancel()
         assert isinstance(flooding.exception(10), mpc.PartyError)
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_queued_frames_leave_and_the_end_is_noticed_while_nobody_uses_the_stream(connect, end):
+    (sender, receiver), ended = connect()[:: 1 - 2 * end], threading.Event()
+    for _ in range(3 * WINDOW_FRAMES):
+        sender.send(FRAME)
+    with receiver.within(30):
+        assert all(receiver.receive() == FRAME for _ in range(3 * WINDOW_FRAMES))
+    with sender.on_end(ended.set):
+        receiver.cancel()
+        assert ended.wait(10) and not sender.alive
+    with pytest.raises(mpc.PartyError):
+        sender.send(FRAME)
+
+
+def test_streams_that_end_leave_no_thread(connect):
+    before = set(threading.enumerate())
+    for turn in range(20):
+        ends = connect()
+        ends[0].send(FRAME)
+        ends[turn % 2].cancel()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+def test_a_stock_grpc_client_is_served(server):
+    target, accepted = server
+    options = [("grpc.ssl_target_name_override", target.server_name), ("grpc.enable_http_proxy", 0)]
+    with grpc.secure_channel(target.address, target.credentials, options) as channel:
+        call = channel.unary_unary("/test/Pair").future(b"question", timeout=20)
+        far = accepted.get(timeout=10)
+        far.send(far.receive().upper())
+        far.finish(Status(grpc.StatusCode.OK))
+        assert call.result() == b"QUESTION"
+        assert channel.unary_unary("/test/Other").future(b"", timeout=20).code() is grpc.StatusCode.UNIMPLEMENTED
+
+
+def test_a_port_in_use_is_refused(server):
+    with pytest.raises(OSError, match="cannot listen"):
+        listen(server[0].address, grpc.local_server_credentials(), {})
 
 
 def test_a_refusal_keeps_its_class_and_loses_its_control_characters(connect):

@@ -4,31 +4,29 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from mpc_runtime.errors import BusyError, InputError, MpcError, RefusedError
 from mpc_runtime.service import wire
 from mpc_runtime.service.party import logs, requests
 from mpc_runtime.service.party.context import Party
+from mpc_runtime.service.party.health_service import HealthService
 from mpc_runtime.service.party.sessions import Sessions
 from mpc_runtime.service.party_pb2 import Call, Hello
 from mpc_runtime.service.trust.certificates import Certificate
 from mpc_runtime.service.trust.membership import View
-from mpc_runtime.transport import grpc_options
-from mpc_runtime.transport.stream import AcceptedStream, stream_handler
+from mpc_runtime.transport.stream import AcceptedStream, Method, listen
 from mpc_runtime.version import __version__
 
 _IDLE_SECONDS = 60
 _REPEAT_SECONDS = 10
 _MAX_SESSIONS = 1024
 _MAX_SESSIONS_A_MEMBER = 256
-_SPARE_THREADS = 512  # for links and health checks, whatever the sessions take
+_STOP_SECONDS = 5
 
 
 class Server:
@@ -38,35 +36,24 @@ class Server:
         self._open: Counter[str] = Counter()
         self._last_failure: object = None
         self._tls_view = party.membership.view
-        handlers = {
-            "Session": stream_handler(self._session, windowed=True),
-            "Link": stream_handler(self._link, windowed=False),
-        }
-        self._server = grpc.server(
-            ThreadPoolExecutor(_MAX_SESSIONS + _SPARE_THREADS, "session"),
-            [grpc.method_handlers_generic_handler(wire.SERVICE, handlers)],
-            options=grpc_options.SERVER,
-        )
-        self._health = health.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        self._health.set(wire.SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        self._health = HealthService()
 
     def start(self, address: str) -> None:
         fetch: Any = self._changed_tls  # its None, for no change, is missing from gRPC's type stubs
         credentials = grpc.dynamic_ssl_server_credentials(_tls(self._tls_view), fetch, True)
+        methods = {wire.SESSION: Method(self._session, windowed=True), wire.LINK: Method(self._link)}
         try:
-            self._server.add_secure_port(address, credentials)
-        except RuntimeError:
+            self._listener = listen(address, credentials, methods | self._health.methods)
+        except OSError:
             raise InputError(
                 f"cannot listen on {address}; stop whatever uses that port, or set another address to listen on"
             ) from None
-        self._server.start()
 
     def announce_shutdown(self) -> None:
-        self._health.enter_graceful_shutdown()
+        self._health.announce_shutdown()
 
     def stop(self) -> None:
-        self._server.stop(0).wait(5)
+        self._listener.stop(_STOP_SECONDS)
 
     def _changed_tls(self) -> grpc.ServerCertificateConfiguration | None:
         view = self._party.membership.view
