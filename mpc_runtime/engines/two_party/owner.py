@@ -55,7 +55,7 @@ class OwnerHeldTariff(TwoPartyTariff):
         term = cost(bilinear, a, b, self.ring.bits, bound)
         self._hold_ciphertexts(term)
         encryptor = OWNER if term.encrypting_side == bound.side else CLIENT
-        return self._public_keys({encryptor}) + Traffic(term.bytes_sent, term.waves)
+        return self._keys(encryptor, term) + Traffic(term.bytes_sent, term.waves)
 
     def _drop_bits(self, count: int, cut: Cut) -> Traffic:
         return self._non_negative(count, cut.shift + 1) if _rounds_exactly(cut) else Traffic()

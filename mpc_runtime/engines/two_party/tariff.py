@@ -47,17 +47,17 @@ def prefers_transfers(ring: Ring, bilinear: Bilinear, a: Shape, b: Shape) -> boo
     """Whether a product is cheaper by OT than by ciphertexts, which have a large least size."""
     if not isinstance(bilinear, Elementwise):
         return False
-    count = math.prod(bilinear.shape(a, b))
-    return _gilboa(ring, count).bytes_sent <= 2 * (
-        lattice.cost(bilinear, a, b, ring.bits).bytes_sent + lattice.KEY_BYTES
-    )
+    count, term = math.prod(bilinear.shape(a, b)), lattice.cost(bilinear, a, b, ring.bits)
+    return _gilboa(ring, count).bytes_sent <= 2 * (term.bytes_sent + lattice.KEY_BYTES)
 
 
 class TwoPartyTariff(Tariff):
     def start(self) -> Traffic:
         self._stock = Stock()
         self._transfer_setup = Traffic(2 * SETUP_BYTES, SETUP_ROUNDS)
-        self._keyless = {0, 1}
+        self._keys_sent: set[tuple[int, int]] = (
+            set()
+        )  # each a party, and a count that it merges or 1 for its public key
         return Traffic(2 * KEY_BYTES, 1)
 
     def operands(self, *values: Share) -> Traffic:
@@ -72,7 +72,7 @@ class TwoPartyTariff(Tariff):
             return self._sliced(size, lambda count: self._take(count * ring.bits) + _gilboa(ring, count), PRODUCT_SLICE)
         term = lattice.cost(bilinear, a, b, ring.bits)
         self._hold_ciphertexts(term)
-        return self._public_keys({0, 1}) + Traffic(2 * term.bytes_sent, 2 * term.waves)
+        return self._keys(0, term) + self._keys(1, term) + Traffic(2 * term.bytes_sent, 2 * term.waves)
 
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
         return self.product(bilinear, a.shape, b.shape)
@@ -106,9 +106,10 @@ class TwoPartyTariff(Tariff):
     def release(self, x: Share) -> Traffic:
         return Traffic()
 
-    def _public_keys(self, encrypting: set[int]) -> Traffic:
-        first_time, self._keyless = self._keyless & encrypting, self._keyless - encrypting
-        return Traffic(len(first_time) * lattice.KEY_BYTES)
+    def _keys(self, encryptor: int, term: lattice.Cost) -> Traffic:
+        new = {(encryptor, 1), (encryptor, term.merged)} - self._keys_sent
+        self._keys_sent |= new
+        return Traffic(sum(lattice.MERGING_KEY_BYTES if count > 1 else lattice.KEY_BYTES for _, count in new))
 
     def _sliced(self, size: int, traffic: Callable[[int], Traffic], step: int = SLICE) -> Traffic:
         return sum((traffic(span.stop - span.start) for span in spans(size, step)), Traffic())

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from scipy import stats
@@ -15,7 +15,13 @@ from scipy import stats
 from mpc_runtime.engines.base import Bound
 from mpc_runtime.engines.two_party.lattice import cost as costs
 from mpc_runtime.engines.two_party.lattice import layout, products
-from mpc_runtime.engines.two_party.lattice.cost import KEY_BYTES, CoefficientSchedule, SlotSchedule, cost
+from mpc_runtime.engines.two_party.lattice.cost import (
+    KEY_BYTES,
+    MERGING_KEY_BYTES,
+    CoefficientSchedule,
+    SlotSchedule,
+    cost,
+)
 from mpc_runtime.engines.two_party.lattice.lowering import lowerings
 from mpc_runtime.engines.two_party.lattice.products import Lattice
 from mpc_runtime.errors import RangeError
@@ -64,11 +70,15 @@ def cross_term(bilinear, a, b, bound=None):
     )
 
 
+def key_bytes(term):
+    return KEY_BYTES * bool(term.waves) + MERGING_KEY_BYTES * (term.merged > 1)
+
+
 def check(bilinear, a, b, bound=None):
     shares, channels = cross_term(bilinear, a, b, bound)
     np.testing.assert_array_equal(np.add(*shares), reference(bilinear, a, b), strict=True)
     declared = cost(bilinear, a.shape, b.shape, 8 * a.itemsize, bound)
-    assert sum(channel.bytes_sent for channel in channels) == declared.bytes_sent + KEY_BYTES * bool(declared.waves)
+    assert sum(channel.bytes_sent for channel in channels) == declared.bytes_sent + key_bytes(declared)
     assert [channel.rounds for channel in channels] == [declared.waves] * 2
     return declared
 
@@ -126,6 +136,7 @@ def test_every_layout_is_right_not_only_the_cheapest(case, dtype, generator):
 
 @quick
 @given(MAPS, RINGS)
+@example((MatrixProduct(), (200, 200), (200, 200)), np.uint64)  # merges
 def test_both_cross_terms_at_once_and_keys_are_sent_once(case, dtype):
     bilinear, left, right = case
     (a0, b0), (a1, b1) = pairs = [(words(left, dtype, seed), words(right, dtype, seed + 2)) for seed in (0, 1)]
@@ -134,7 +145,10 @@ def test_both_cross_terms_at_once_and_keys_are_sent_once(case, dtype):
     np.testing.assert_array_equal(np.add(*shares), [expected] * 2, strict=True)
     declared = cost(bilinear, left, right, 8 * a0.itemsize)
     for channel in channels:
-        assert (channel.bytes_sent, channel.rounds) == (2 * declared.bytes_sent + KEY_BYTES, 4 * declared.waves)
+        assert (channel.bytes_sent, channel.rounds) == (
+            2 * declared.bytes_sent + key_bytes(declared),
+            4 * declared.waves,
+        )
 
 
 @pytest.mark.parametrize(
@@ -187,7 +201,8 @@ def test_a_bound_on_the_weights_saves_traffic(side):
 
 def test_weights_past_their_bound_are_refused_before_any_reply():
     channels, weights = [Channel(links) for links in mesh(2)], np.full((64, 64), -(2**26)).view(np.uint64)
-    Lattice(channels[0], 0)._encryptor(SlotSchedule((1,), 64), words((1,)))
+    plan = costs.schedule(MatrixProduct(), (256, 64), (64, 64), 64, Bound("right", 2**31))
+    Lattice(channels[0], 0)._encryptor(plan, words((256, 64)))
     channels[0].flush()
     with pytest.raises(RangeError, match="exceed the bound"):
         Lattice(channels[1], 1).cross_term(MatrixProduct(), "right", weights, (256, 64), Bound("right", 2**31))
@@ -204,8 +219,8 @@ def test_each_share_is_uniform_and_fresh_even_for_zeros(case):
         assert stats.chisquare(np.bincount(seen.view(np.uint8))).pvalue > 1e-9
 
 
-def test_a_square_matrix_product_costs_about_41_bytes_an_element():
-    assert cost(MatrixProduct(), (512, 512), (512, 512), 64, Bound("right", 2**31)).bytes_sent < 41 * 512 * 512
+def test_a_square_matrix_product_costs_under_35_bytes_an_element():
+    assert cost(MatrixProduct(), (512, 512), (512, 512), 64).bytes_sent < 35 * 512 * 512
 
 
 def test_ciphertexts_in_memory_are_bounded():

@@ -11,11 +11,12 @@ from mpc_runtime.engines.two_party.lattice import kernels, polynomials, sampling
 from mpc_runtime.engines.two_party.lattice import parameters as sizes
 from mpc_runtime.engines.two_party.lattice.merging import merge, receive_merging_key, send_merging_key
 from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, MODULUS, PRIMES
+from mpc_runtime.engines.two_party.lattice.plaintexts import PowerOfTwo, Prime
 from mpc_runtime.engines.two_party.lattice.polynomials import EVERY_POSITION, to_coefficients, to_slots, zeros
-from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, add_encoded, receive_ciphertexts
+from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, receive_ciphertexts
+from mpc_runtime.engines.two_party.packing import unpack
 from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.ring.prg import Prg
-from mpc_runtime.ring.words import Ring
 from mpc_runtime.transport.channel import Channel
 from mpc_runtime.transport.memory import mesh
 
@@ -169,9 +170,9 @@ def test_masks_are_uniform_and_rejected_values_are_drawn_again():
                 words[::2], self.fresh = 2**64 - 1, False
             return words
 
-    rows, wide = zeros(), sampling.add_wide_uniform(Prg(bytes(16)), zeros())
+    rows = zeros()
     sampling.uniform(StartsHigh(bytes(16)), rows)
-    for row, prime in zip([*rows, *wide], PRIMES * 2, strict=True):
+    for row, prime in zip(rows, PRIMES, strict=True):
         assert np.abs(row).max() <= prime // 2
         assert stats.kstest(row / prime + 0.5, "uniform").pvalue > 1e-4
         assert stats.chisquare(np.bincount(row.astype(np.int64) % 16)).pvalue > 1e-4
@@ -187,7 +188,7 @@ def test_floods_are_triangular_in_every_digit(bits):
 
 def test_encoding_rounds_without_bias():
     words = np.full(DEGREE, 0x123456789ABCDEF1, np.uint64)
-    ups = centre(integers(add_encoded(zeros(), words, Prg(bytes(16)))) - encoded(words))
+    ups = centre(integers(PowerOfTwo(64).encode(words, Prg(bytes(16)))) - encoded(words))
     assert set(ups) == {0, 1}
     assert stats.binomtest(ups.sum(), DEGREE, int(words[0]) * MODULUS % 2**64 / 2**64).pvalue > 1e-4
 
@@ -203,27 +204,41 @@ def test_fresh_ciphertexts_carry_an_error_and_never_repeat(peers):
     assert not np.array_equal(key.slots, SecretKey().slots)
 
 
-@pytest.mark.parametrize("bits", [32, 64])
+PLAIN_MODULI = {PowerOfTwo(32): 2**32, PowerOfTwo(64): 2**64} | {Prime(limb): p for limb, p in enumerate(PRIMES)}
+
+
+@pytest.mark.parametrize(("plain", "modulus"), PLAIN_MODULI.items())
+def test_division_gives_the_whole_part_and_the_fraction(plain, modulus):
+    values, positions = uniform(7), np.arange(0, DEGREE, 3)
+    wholes, fractions = plain.divide(residues(values), positions)
+    rests = centre(values[positions] * modulus)
+    assert not ((wholes.astype(object) - (values[positions] * modulus - rests) // MODULUS) % modulus).any()
+    np.testing.assert_allclose(fractions, (rests / MODULUS).astype(float), atol=2**-49)
+
+
+@pytest.mark.parametrize(("plain", "modulus"), PLAIN_MODULI.items())
 @pytest.mark.parametrize("sign", [-1, 1])
-def test_decryption_at_the_worst_noise(peers, monkeypatch, bits, sign):
+def test_decryption_at_the_worst_noise(peers, monkeypatch, plain, modulus, sign):
     """The flood is at the very end of its range, and the noise is as large as any weights and errors can make it."""
-    noise = 2 ** (sizes.flood_bits(bits) - sizes.FLOOD_MARGIN_BITS + 20)
-    worst = sign * (2 ** sizes.flood_bits(bits) + noise)
+    noise = 2 ** (sizes.flood_bits(plain.bits) - sizes.FLOOD_MARGIN_BITS + 20)
+    worst = sign * (2 ** sizes.flood_bits(plain.bits) + noise)
     monkeypatch.setattr(sampling, "add_flood", lambda _, out, __: polynomials.add_digits(out, [np.ones(DEGREE)], worst))
-    key, ring = SecretKey(), Ring(bits)
+    key, ciphertext, message = SecretKey(), zeros(2), uniform(8) % modulus
     key.send_public_key(peers[0])
-    words = Prg(bytes(16)).draw(DEGREE, ring.dtype)
-    words[:3] = 0, 2**bits - 1, 2 ** (bits - 1)
-    for message in PublicKey(peers[1]).reply(zeros(2), add_encoded(zeros(), words, key.prg), EVERY_POSITION, bits):
-        peers[1].send(message)
-    assert np.array_equal(key.receive_words(peers[0], EVERY_POSITION, ring), words)
+    message[:3] = 0, modulus - 1, modulus // 2
+    ciphertext[0] = to_slots(residues(message * MODULUS // modulus))
+    kept, reply = PublicKey(peers[1]).reply(ciphertext, plain, EVERY_POSITION)
+    for part in reply:
+        peers[1].send(part)
+    received = key.receive_share(peers[0], plain, EVERY_POSITION)
+    assert np.array_equal((kept.astype(object) + received.astype(object)) % modulus, message)
 
 
 @pytest.mark.parametrize("bits", [32, 50, 64])
 def test_a_reply_fails_to_decrypt_with_odds_under_2_to_the_minus_128(bits):
-    body_step, mask_step = map(sizes.rounding_step, sizes.reply_widths(bits))
+    hint_step, mask_step = MODULUS >> bits + sizes.HINT_BITS, sizes.rounding_step(sizes.reply_width(bits))
     flood = 2 ** sizes.flood_bits(bits)
-    room = MODULUS // 2 ** (bits + 1) - flood - (flood >> sizes.FLOOD_MARGIN_BITS - 20) - body_step // 2
+    room = MODULUS // 2 ** (bits + 1) - flood - (flood >> sizes.FLOOD_MARGIN_BITS - 20) - hint_step // 2
     assert 2 * (room / mask_step) ** 2 / DEGREE > 129 * math.log(2)  # Hoeffding's inequality
 
 
@@ -264,17 +279,18 @@ def test_a_reply_looks_the_same_whatever_noise_it_hides(peers):
     """Even for the key's owner, and even when the ciphertext is zero, as it is for zero weights."""
     key, seen = SecretKey(), []
     key.send_public_key(peers[0])
-    public, (_, mask_width) = PublicKey(peers[1]), sizes.reply_widths(64)
+    public, plain = PublicKey(peers[1]), PowerOfTwo(64)
     for noise in (0, 2**76):
         ciphertext = zeros(2)
         ciphertext[0] = to_slots(residues([noise] * DEGREE))
-        mask, body = public.reply(ciphertext, zeros(), EVERY_POSITION, 64)
-        for message in (mask, mask, body):
-            peers[1].send(message)
-        seen.append(integers(wire.add_received(zeros(), peers[0], EVERY_POSITION, mask_width)))
+        _, (mask, hints) = public.reply(ciphertext, plain, EVERY_POSITION)
+        peers[1].send(mask)
+        ciphertext[0], ciphertext[1] = 0, wire.add_received(zeros(), peers[0], EVERY_POSITION, sizes.reply_width(64))
+        seen.append(integers(ciphertext[1]))
         assert stats.kstest((seen[-1] / MODULUS).astype(float) + 0.5, "uniform").pvalue > UNLIKELY
-        left = (integers(key.receive_phase(peers[0], EVERY_POSITION, 64)) / 2**134).astype(float)
-        assert 0.39 < left.std() < 0.47  # 0.41 from the flood, the rest from rounding
+        own = (centre(phase(key, to_slots(ciphertext)) << 64) / MODULUS).astype(float)
+        left = 4 * ((own + (unpack(hints, 3, DEGREE, np.uint8) + 0.5) / 8) % 1 - 0.5)
+        assert 0.41 < left.std() < 0.46  # in floods: 0.41 from the flood, and the rest from the hints' rounding
     assert abs(stats.pearsonr(*(values.astype(float) for values in seen)).statistic) < 0.08
 
 
@@ -285,5 +301,5 @@ def test_a_reply_mask_has_an_error_of_its_own(peers, monkeypatch):
     public = PublicKey(peers[1])
     monkeypatch.setattr(sampling, "ternary", lambda _: np.zeros(DEGREE))
     monkeypatch.setattr(wire, "compress", lambda rows, *_: rows)
-    mask, _ = public.reply(zeros(2), zeros(), EVERY_POSITION, 64)
+    _, (mask, _) = public.reply(zeros(2), PowerOfTwo(64), EVERY_POSITION)
     assert 3.05 < integers(mask).astype(int).std() < 3.45

@@ -8,13 +8,13 @@ import numpy as np
 from mpc_runtime.engines.two_party.lattice import kernels
 from mpc_runtime.engines.two_party.lattice.cost import CoefficientSchedule, Run
 from mpc_runtime.engines.two_party.lattice.layout import TILES_TOGETHER
-from mpc_runtime.engines.two_party.lattice.merging import merge, receive_merging_key, send_merging_key
+from mpc_runtime.engines.two_party.lattice.merging import merge
 from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, MODULUS, MOST_MERGED
+from mpc_runtime.engines.two_party.lattice.plaintexts import PowerOfTwo
 from mpc_runtime.engines.two_party.lattice.polynomials import Indices, Residues, place_values, scratch, tables, zeros
-from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, add_encoded, receive_ciphertexts
+from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, receive_ciphertexts
 from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.errors import RangeError
-from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.process import in_parallel
 from mpc_runtime.ring.words import Ring, Words, spans
 
@@ -44,6 +44,7 @@ class _Role:
 
     def __init__(self, schedule: CoefficientSchedule, peer: Peer) -> None:
         self.schedule, self.peer, self.ring = schedule, peer, Ring(schedule.bits)
+        self.plain = PowerOfTwo(schedule.bits)
         self.layout = layout = schedule.layout
         # Input channel c of cell s lies at s * cell - c, and so the coefficients that matter start below zero.
         self.sent_positions = (np.arange(layout.sent) + 1 - layout.cell) % DEGREE
@@ -61,7 +62,7 @@ class _Role:
         return self._reply_positions[: job.outputs.stop - job.outputs.start].reshape(-1)
 
     def add_to_share(self, job: _Job, tile: int, words: Words) -> None:
-        self._sums[job.run.group, job.outputs, tile] += words.reshape(-1, self.layout.tile)
+        self._sums[job.run.group, job.outputs, tile] += words.astype(self.ring.dtype).reshape(-1, self.layout.tile)
 
     def share(self) -> Words:
         correlation = self.layout.correlation
@@ -79,8 +80,6 @@ class CoefficientEncryptor(_Role):
         )
 
     def send(self, wave: int) -> None:
-        if wave == 0 and self.layout.merged > 1:
-            send_merging_key(self.peer, self._key, self.layout.merged)
         messages = (message for run in self.schedule.waves[wave] for message in self._messages(run))
         self._key.send(self.peer, messages, self.sent_positions, self.schedule.fresh_width)
 
@@ -93,20 +92,22 @@ class CoefficientEncryptor(_Role):
                 words = np.zeros(DEGREE + below_zero, self.ring.dtype)
                 words[: cells * layout.cell].reshape(cells, -1)[:, :block] = _filled(values, block, cells)[::-1].T
                 words[DEGREE:] = -words[:below_zero]
-                yield add_encoded(zeros(), words[below_zero:], self._key.prg)
+                yield self.plain.encode(words[below_zero:], self._key.prg)
 
     def receive(self, wave: int) -> None:
         for run in self.schedule.waves[wave]:
             for job in self.jobs(run):
                 for tile in job.tiles:
-                    words = self._key.receive_words(self.peer, self.reply_positions(job), self.ring)
+                    words = self._key.receive_share(self.peer, self.plain, self.reply_positions(job))
                     self.add_to_share(job, tile, words)
 
 
 class CoefficientMultiplier(_Role):
-    def __init__(self, schedule: CoefficientSchedule, peer: Peer, key: PublicKey, operand: Words) -> None:
+    def __init__(
+        self, schedule: CoefficientSchedule, peer: Peer, key: PublicKey, merging_key: Residues | None, operand: Words
+    ) -> None:
         super().__init__(schedule, peer)
-        self._key, layout = key, self.layout
+        self._key, self._merging_key, layout = key, merging_key, self.layout
         self._weights = self.ring.signed(schedule.lowering.weights(operand))
         if schedule.norm is not None:
             self._check_norm(schedule.norm)
@@ -124,8 +125,6 @@ class CoefficientMultiplier(_Role):
                     raise RangeError("weights exceed the bound that their model declares; share the model again")
 
     def receive(self, wave: int) -> None:
-        if wave == 0 and self.layout.merged > 1:
-            self._merging_key = receive_merging_key(self.peer)
         count = sum(len(run.tiles) for run in self.schedule.waves[wave]) * self.layout.blocks
         self._ciphertexts = receive_ciphertexts(self.peer, count, self.sent_positions, self.schedule.fresh_width)
 
@@ -159,13 +158,8 @@ class CoefficientMultiplier(_Role):
         kernels.add_weighted(
             sums, ciphertexts, weights, self._weight_positions, self._places, tables().forward, scratch()
         )
-        prg, positions, replies = Prg(fresh_key()), self.reply_positions(job), []
-        for products in sums:
-            masks = prg.draw(DEGREE, self.ring.dtype)
-            ciphertext = merge(products, self._merging_key) if len(products) > 1 else products[0]
-            reply = self._key.reply(ciphertext, add_encoded(zeros(), masks, prg), positions, self.ring.bits)
-            replies.append((-masks[positions], reply))
-        return replies
+        merged = (products[0] if self._merging_key is None else merge(products, self._merging_key) for products in sums)
+        return [self._key.reply(ciphertext, self.plain, self.reply_positions(job)) for ciphertext in merged]
 
     def _job_weights(self, job: _Job) -> Words:
         """The coefficients of the weight polynomial for each product and block."""

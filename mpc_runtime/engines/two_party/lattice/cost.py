@@ -24,17 +24,16 @@ def _bytes(count: int, width: int) -> int:
 
 
 def _reply_bytes(count: int, plain_bits: int) -> int:
-    body_width, mask_width = parameters.reply_widths(plain_bits)
-    return _bytes(count, body_width) + _bytes(DEGREE, mask_width)
+    return _bytes(DEGREE, parameters.reply_width(plain_bits)) + _bytes(count, parameters.HINT_BITS)
 
 
 KEY_BYTES = prg.KEY_BYTES + _bytes(DEGREE, parameters.PUBLIC_KEY_WIDTH)
-_MERGING_KEY_BYTES = prg.KEY_BYTES + LIMBS * _bytes(DEGREE, parameters.MODULUS_BITS)
+MERGING_KEY_BYTES = prg.KEY_BYTES + LIMBS * _bytes(DEGREE, parameters.MODULUS_BITS)
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Both parties' traffic for one cross term, without the KEY_BYTES that go before a party's first encryption.
+    """Both parties' traffic for one cross term, without the keys, which a party sends when they are first needed.
 
     In a wave, the party with the operand on `encrypting_side` sends, and the other replies.
     """
@@ -42,6 +41,7 @@ class Cost:
     bytes_sent: int
     waves: int
     encrypting_side: Side
+    merged: int = 1  # each count above 1 has a merging key of its own
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class CoefficientSchedule:
             tile += _reply_bytes((outputs.stop - outputs.start) * layout.tile, self.bits)
         total = layout.groups * layout.slabs * layout.tiles * tile + len(self.waves) * prg.KEY_BYTES
         side: Side = "left" if self.lowering.data_is_left else "right"
-        return Cost(total + _MERGING_KEY_BYTES * (layout.merged > 1), len(self.waves), side)
+        return Cost(total, len(self.waves), side, layout.merged)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class SlotSchedule:
     @cached_property
     def cost(self) -> Cost:
         each = self.limbs * (_bytes(DEGREE, self.fresh_width) + _reply_bytes(DEGREE, DIGIT_BITS))
-        return Cost(sum(len(wave) * each + prg.KEY_BYTES for wave in self.waves), len(self.waves), "left")
+        return Cost(sum(len(wave) * each + 2 * prg.KEY_BYTES for wave in self.waves), len(self.waves), "left")
 
 
 def _squared_norm(terms: int, bits: int, norm: int | None) -> int:

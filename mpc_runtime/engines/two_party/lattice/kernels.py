@@ -170,10 +170,10 @@ def _inverse(rows: Out, at: int, tables: In, limb: int) -> None:
 
 
 @kernel
-def transform(rows: Out, first_limb: int, tables: In, inverse: bool) -> None:
+def transform(rows: Out, tables: In, inverse: bool) -> None:
     """Transform flat rows in place. Their primes follow one another in a cycle."""
     for row in range(rows.size // DEGREE):
-        limb = (first_limb + row) % LIMBS
+        limb = row % LIMBS
         if inverse:
             _inverse(rows, row * DEGREE, tables, limb)
         else:

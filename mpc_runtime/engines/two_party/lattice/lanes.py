@@ -11,7 +11,8 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from mpc_runtime.engines.two_party.steps import step
 
 LANES = 8
 LIMIT = 4.0  # below this, the quotient of a product with a reduced value is under 2^51
@@ -114,20 +115,8 @@ class Field:
 
 
 def vector_step(emit: Callable[..., None]) -> Any:
-    """Turn `emit(field, *pointers)` into a step that kernels call as `step(prime, (array, flat index), ...)`."""
-
-    def declare(_typing: Any, prime: Any, places: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointers = []
-            for kind, place in zip(places, cgutils.unpack_tuple(builder, arguments[1]), strict=True):
-                array, index = cgutils.unpack_tuple(builder, place)
-                pointers.append(builder.gep(context.make_array(kind[0])(context, builder, array).data, [index]))
-            emit(Field(builder, arguments[0]), *pointers)
-            return context.get_dummy_value()
-
-        return numba.void(numba.float64, places), generate
-
-    return intrinsic(declare)
+    """A step of `emit(field, *pointers)`, whose scalar is the prime."""
+    return step(lambda builder, prime, *pointers: emit(Field(builder, prime), *pointers))
 
 
 def subroutine(function: Callable[..., None]) -> Callable[..., None]:

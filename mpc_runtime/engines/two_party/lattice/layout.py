@@ -13,11 +13,12 @@ import numpy as np
 from mpc_runtime.engines.two_party.lattice.lowering import Correlation
 from mpc_runtime.engines.two_party.lattice.parameters import (
     DEGREE,
+    HINT_BITS,
     LIMBS,
     MODULUS_BITS,
     MOST_BLOCKS,
     MOST_MERGED,
-    reply_widths,
+    reply_width,
 )
 
 TILES_TOGETHER = 4  # tiles that share one transform of the weights
@@ -92,11 +93,10 @@ class Layout:
 
     def score(self, plain_bits: int, fresh_width: int) -> Count:
         """Traffic and computation together, in bits. Integers, so that both parties pick the same layout."""
-        body_width, mask_width = reply_widths(plain_bits)
         blocks, replies, tiles = self.blocks, self.replies, self.tiles
         product = _BITS_FOR_PRODUCT + _BITS_FOR_TRANSFORM // np.minimum(tiles, TILES_TOGETHER)
-        reply = DEGREE * mask_width + _BITS_FOR_REPLY + (self.merged - 1) * _BITS_FOR_KEY_SWITCH
-        tile = blocks * (self.sent * fresh_width + _BITS_FOR_CIPHERTEXT) + self.outputs * self.tile * body_width
+        reply = DEGREE * reply_width(plain_bits) + _BITS_FOR_REPLY + (self.merged - 1) * _BITS_FOR_KEY_SWITCH
+        tile = blocks * (self.sent * fresh_width + _BITS_FOR_CIPHERTEXT) + self.outputs * self.tile * HINT_BITS
         tile += replies * (reply + blocks * self.merged * product)
         key = LIMBS * (DEGREE * MODULUS_BITS + _BITS_FOR_CIPHERTEXT) if self.merged > 1 else 0
         return self.groups * self.slabs * tiles * tile + key

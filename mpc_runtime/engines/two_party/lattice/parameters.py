@@ -12,6 +12,7 @@ MODULUS_BITS = LIMBS * DIGIT_BITS
 ERROR_COINS = 21  # a centred binomial with a standard deviation of 3.24
 PUBLIC_KEY_WIDTH = 136
 FLOOD_MARGIN_BITS = 58  # a flood is this much wider than the root mean square of the noise that it hides
+HINT_BITS = 3  # all that a reply holds of each coefficient of its body
 MOST_BLOCKS = 128  # ciphertexts summed into one
 MOST_MERGED = 64  # sums merged into one reply
 
@@ -24,9 +25,9 @@ def flood_bits(plain_bits: int) -> int:
     return MODULUS_BITS - plain_bits - 2
 
 
-def reply_widths(plain_bits: int) -> tuple[int, int]:
-    """The bits sent of each coefficient of a reply's two polynomials."""
-    return plain_bits + 3, plain_bits + 12
+def reply_width(plain_bits: int) -> int:
+    """The bits sent of each coefficient of a reply's mask."""
+    return plain_bits + 12
 
 
 def digit_widths(width: int) -> list[int]:

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from mpc_runtime.engines.two_party.lattice import kernels
 from mpc_runtime.engines.two_party.lattice.lanes import LANES
-from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, LIMBS, PRIMES
+from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, LIMBS, MODULUS, PRIMES
 from mpc_runtime.ring.words import Words
 
 Residues = NDArray[np.float64]
 Indices = NDArray[np.int64]
 EVERY_POSITION = np.arange(DEGREE)
 ALL_LIMBS = tuple(range(LIMBS))
+_UNITS = [MODULUS // prime * pow(MODULUS // prime, -1, prime) for prime in PRIMES]
 
 
 def aligned(*shape: int) -> Residues:
@@ -85,20 +86,14 @@ def tables() -> Tables:
 
 def to_slots(rows: Residues) -> Residues:
     """In place."""
-    kernels.transform(rows.reshape(-1), 0, tables().forward, False)
+    kernels.transform(rows.reshape(-1), tables().forward, False)
     return rows
 
 
-def to_coefficients(rows: Residues, first_limb: int = 0) -> Residues:
+def to_coefficients(rows: Residues) -> Residues:
     """In place."""
-    kernels.transform(rows.reshape(-1), first_limb, tables().inverse, True)
+    kernels.transform(rows.reshape(-1), tables().inverse, True)
     return rows
-
-
-def row_to_slots(row: Residues, limb: int) -> Residues:
-    """In place, modulo one prime."""
-    kernels.transform(row, limb, tables().forward, False)
-    return row
 
 
 def add_product(out: Residues, polynomials: Residues, factor: Residues) -> Residues:
@@ -117,6 +112,11 @@ def add_words(out: Residues, words: Words, factor: int = 1) -> Residues:
     return add_digits(out, [words & 0xFFFFFFFF, words >> 32], factor, factor << 32)
 
 
+def scaled(rows: Residues, factor: int) -> Residues:
+    """A new polynomial. Each row's place is the factor modulo its own prime, and zero modulo the others."""
+    return add_digits(zeros(), rows, *(factor * unit for unit in _UNITS))
+
+
 @functools.cache
 def _garner_constants(limbs: tuple[int, ...]) -> tuple[Residues, Residues]:
     primes = [PRIMES[limb] for limb in limbs]
@@ -130,13 +130,17 @@ def to_digits(rows: Residues, limbs: tuple[int, ...] = ALL_LIMBS) -> Residues:
     return rows
 
 
+def word_of_digits(digits: Residues) -> Words:
+    """The integers that have these mixed-radix digits over the first primes, modulo 2^64."""
+    *lower, words = digits.astype(np.int64)
+    for limb in reversed(range(len(lower))):
+        words = words * PRIMES[limb] + lower[limb]
+    return words.view(np.uint64)
+
+
 def to_words(rows: Residues) -> Words:
     """The centred integers that have these residues for the first primes, modulo 2^64. Overwrites the rows."""
-    digits = to_digits(rows, ALL_LIMBS[: len(rows)]).astype(np.int64)
-    words = digits[-1]
-    for limb in reversed(range(len(rows) - 1)):
-        words = words * PRIMES[limb] + digits[limb]
-    return words.view(np.uint64)
+    return word_of_digits(to_digits(rows, ALL_LIMBS[: len(rows)]))
 
 
 @functools.lru_cache(maxsize=64)

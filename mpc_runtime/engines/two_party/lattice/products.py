@@ -7,6 +7,8 @@ import numpy as np
 from mpc_runtime.engines.base import Bound, Side
 from mpc_runtime.engines.two_party.lattice.coefficients import CoefficientEncryptor, CoefficientMultiplier
 from mpc_runtime.engines.two_party.lattice.cost import Schedule, SlotSchedule, is_empty, schedule
+from mpc_runtime.engines.two_party.lattice.merging import receive_merging_key, send_merging_key
+from mpc_runtime.engines.two_party.lattice.polynomials import Residues
 from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey
 from mpc_runtime.engines.two_party.lattice.slots import SlotEncryptor, SlotMultiplier
 from mpc_runtime.engines.two_party.peer import Peer
@@ -24,12 +26,14 @@ class _Role(Protocol):
 
 
 class Lattice:
-    """One party's side, for one request. Its key is made, and its public key sent, when it first encrypts."""
+    """One party's side, for one request. Each key is made and sent when a cross term first needs it."""
 
     def __init__(self, channel: Channel, party: int) -> None:
         self._peer = Peer(channel, party)
         self._secret_key: SecretKey | None = None
         self._their_key: PublicKey | None = None
+        self._merging_keys_sent: set[int] = set()
+        self._their_merging_keys: dict[int, Residues] = {}
 
     def cross_term(
         self, bilinear: Bilinear, side: Side, mine: Words, their_shape: Shape, bound: Bound | None = None
@@ -71,6 +75,9 @@ class Lattice:
             self._secret_key.send_public_key(self._peer)
         if isinstance(plan, SlotSchedule):
             return SlotEncryptor(plan, self._peer, self._secret_key, operand)
+        if (count := plan.layout.merged) > 1 and count not in self._merging_keys_sent:
+            self._merging_keys_sent.add(count)
+            send_merging_key(self._peer, self._secret_key, count)
         return CoefficientEncryptor(plan, self._peer, self._secret_key, operand)
 
     def _multiplier(self, plan: Schedule, operand: Words) -> _Role:
@@ -78,4 +85,6 @@ class Lattice:
             self._their_key = PublicKey(self._peer)
         if isinstance(plan, SlotSchedule):
             return SlotMultiplier(plan, self._peer, self._their_key, operand)
-        return CoefficientMultiplier(plan, self._peer, self._their_key, operand)
+        if (count := plan.layout.merged) > 1 and count not in self._their_merging_keys:
+            self._their_merging_keys[count] = receive_merging_key(self._peer)
+        return CoefficientMultiplier(plan, self._peer, self._their_key, self._their_merging_keys.get(count), operand)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, DIGIT_BITS, ERROR_COINS, MODULUS_BITS, PRIMES
+from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, DIGIT_BITS, ERROR_COINS, PRIMES
 from mpc_runtime.engines.two_party.lattice.polynomials import Residues, add_digits
 from mpc_runtime.ring.prg import Prg
 from mpc_runtime.ring.words import Words
@@ -38,12 +38,6 @@ def _wide_integers(prg: Prg, bits: int) -> tuple[Words, list[int]]:
     for row, shift in zip(digits, shifts, strict=True):
         row >>= 64 - min(bits - shift, _WIDE_DIGIT_BITS)
     return digits.view(np.int64), [1 << shift for shift in shifts]
-
-
-def add_wide_uniform(prg: Prg, out: Residues) -> Residues:
-    """Add integers so much wider than the modulus that their residues are within 2^-100 of uniform."""
-    digits, places = _wide_integers(prg, MODULUS_BITS + 100)
-    return add_digits(out, digits, *places)
 
 
 def add_flood(prg: Prg, out: Residues, bits: int) -> Residues:

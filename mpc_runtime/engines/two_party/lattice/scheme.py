@@ -8,36 +8,24 @@ from collections.abc import Iterable
 import numpy as np
 
 from mpc_runtime.engines.two_party.lattice import sampling, wire
-from mpc_runtime.engines.two_party.lattice.parameters import (
-    DEGREE,
-    MODULUS,
-    PUBLIC_KEY_WIDTH,
-    flood_bits,
-    reply_widths,
-)
+from mpc_runtime.engines.two_party.lattice.parameters import HINT_BITS, PUBLIC_KEY_WIDTH, flood_bits, reply_width
+from mpc_runtime.engines.two_party.lattice.plaintexts import PlainModulus
 from mpc_runtime.engines.two_party.lattice.polynomials import (
     EVERY_POSITION,
     Indices,
     Residues,
     add_digits,
     add_product,
-    add_words,
     to_coefficients,
     to_slots,
-    to_words,
     zeros,
 )
+from mpc_runtime.engines.two_party.packing import pack, packed_words, unpack
 from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
-from mpc_runtime.ring.words import Ring, Words
+from mpc_runtime.ring.words import Words
 
-
-def add_encoded(out: Residues, words: Words, prg: Prg) -> Residues:
-    """Add words * MODULUS / 2^bits to the coefficients, rounded up or down at random, without bias."""
-    ring = Ring(8 * words.itemsize)
-    remainders = words * ring.word(MODULUS)
-    add_words(out, remainders.astype(np.uint64), -pow(1 << ring.bits, -1, MODULUS))
-    return add_digits(out, [prg.draw(DEGREE, ring.dtype) < remainders], 1)
+_HINT_LEVELS = 1 << HINT_BITS
 
 
 class SecretKey:
@@ -62,17 +50,13 @@ class SecretKey:
     def send_public_key(self, peer: Peer) -> None:
         self.send(peer, [zeros()], EVERY_POSITION, PUBLIC_KEY_WIDTH)
 
-    def receive_phase(self, peer: Peer, positions: Indices, plain_bits: int, factor: int = 1) -> Residues:
-        """The coefficients of a reply's phase, times a factor. Only those at `positions` mean anything."""
-        body_width, mask_width = reply_widths(plain_bits)
-        mask = to_slots(wire.add_received(zeros(), peer, EVERY_POSITION, mask_width, factor))
-        phase = to_coefficients(add_product(zeros(), mask, self.slots))
-        return wire.add_received(phase, peer, positions, body_width, factor)
-
-    def receive_words(self, peer: Peer, positions: Indices, ring: Ring) -> Words:
-        """Decrypt a reply: if phase * 2^bits = words * MODULUS + rest, then words = -rest / MODULUS modulo 2^bits."""
-        rest = to_words(self.receive_phase(peer, positions, ring.bits, 1 << ring.bits))
-        return rest[positions].astype(ring.dtype) * ring.word(-pow(MODULUS, -1, 1 << ring.bits))
+    def receive_share(self, peer: Peer, plain: PlainModulus, positions: Indices) -> Words:
+        """The message at `positions`, less the share that `PublicKey.reply` kept, modulo the plaintext modulus."""
+        mask = to_slots(wire.add_received(zeros(), peer, EVERY_POSITION, reply_width(plain.bits)))
+        wholes, fractions = plain.divide(to_coefficients(add_product(zeros(), mask, self.slots)), positions)
+        packed = peer.receive(packed_words(len(positions), HINT_BITS), np.uint64)
+        their_fractions = (unpack(packed, HINT_BITS, len(positions), np.uint8) + 0.5) / _HINT_LEVELS - 0.5
+        return wholes + np.rint(fractions + their_fractions).astype(np.int64)
 
 
 def receive_ciphertexts(peer: Peer, count: int, positions: Indices, width: int) -> Residues:
@@ -89,13 +73,16 @@ class PublicKey:
     def __init__(self, peer: Peer) -> None:
         (self._zero,) = receive_ciphertexts(peer, 1, EVERY_POSITION, PUBLIC_KEY_WIDTH)
 
-    def reply(self, ciphertext: Residues, addend: Residues, positions: Indices, plain_bits: int) -> list[Words]:
-        """Add coefficients to the message, then a fresh encryption of zero and a flood. Overwrites the ciphertext."""
+    def reply(self, ciphertext: Residues, plain: PlainModulus, positions: Indices) -> tuple[Words, list[Words]]:
+        """A share of the message at `positions`, and what to send for the other share. Overwrites the ciphertext.
+
+        Each party divides its own term of the phase. The top bits of this one's fractions tell the other how to round.
+        """
         prg = Prg(fresh_key())
         blinding = to_slots(add_digits(zeros(), [sampling.ternary(prg)], 1))
         body, mask = to_coefficients(add_product(ciphertext, self._zero, blinding))
         add_digits(mask, [sampling.error(prg)], 1)
-        body += addend
-        sampling.add_flood(prg, body, flood_bits(plain_bits))
-        body_width, mask_width = reply_widths(plain_bits)
-        return [wire.compress(mask, EVERY_POSITION, mask_width), wire.compress(body, positions, body_width)]
+        sampling.add_flood(prg, body, flood_bits(plain.bits))
+        wholes, fractions = plain.divide(body, positions)
+        hints = ((fractions + 0.5) * _HINT_LEVELS).clip(0, _HINT_LEVELS - 1).astype(np.uint8)
+        return wholes, [wire.compress(mask, EVERY_POSITION, reply_width(plain.bits)), pack(hints, HINT_BITS)]

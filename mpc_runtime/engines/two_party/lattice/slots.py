@@ -1,7 +1,7 @@
 """The two roles in a large elementwise product.
 
-With one of the primes as the plaintext modulus, polynomials multiply slot by slot. Several primes together give
-the product over the integers, plus a mask that is uniform modulo all of them.
+With one of the primes as the plaintext modulus, polynomials multiply slot by slot. Shares modulo several primes
+together are shares of the product over the integers, unless they wrap. A public uniform offset makes that rare.
 """
 
 from collections.abc import Iterator
@@ -9,36 +9,33 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpc_runtime.engines.two_party.lattice.cost import SlotSchedule
-from mpc_runtime.engines.two_party.lattice.parameters import DEGREE, DIGIT_BITS, LIMBS, MODULUS, PRIMES
+from mpc_runtime.engines.two_party.lattice.parameters import DEGREE
+from mpc_runtime.engines.two_party.lattice.plaintexts import Prime
 from mpc_runtime.engines.two_party.lattice.polynomials import (
     EVERY_POSITION,
     Residues,
     add_digits,
     add_product,
     add_words,
-    row_to_slots,
+    scaled,
     to_coefficients,
-    to_digits,
     to_slots,
     to_words,
     zeros,
 )
-from mpc_runtime.engines.two_party.lattice.sampling import add_wide_uniform
+from mpc_runtime.engines.two_party.lattice.sampling import uniform
 from mpc_runtime.engines.two_party.lattice.scheme import PublicKey, SecretKey, receive_ciphertexts
 from mpc_runtime.engines.two_party.peer import Peer
-from mpc_runtime.ring.prg import Prg, fresh_key
+from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Words
-
-
-def _encoded(coefficients: Residues, limb: int) -> Residues:
-    return add_digits(zeros(), [coefficients], MODULUS // PRIMES[limb])
 
 
 class _Role:
     def __init__(self, schedule: SlotSchedule, peer: Peer, operand: Words) -> None:
         self.schedule, self.peer, self.ring = schedule, peer, Ring(schedule.bits)
+        self.primes = [Prime(limb) for limb in range(schedule.limbs)]
         self._values = np.broadcast_to(operand, schedule.shape).reshape(-1)
-        self.shares = np.empty((schedule.waves[-1].stop, DEGREE), self.ring.dtype)
+        self._shares = np.empty((schedule.waves[-1].stop, DEGREE), self.ring.dtype)
 
     def plaintexts(self, index: int) -> Residues:
         """For each prime, the coefficients of the polynomial whose slots are the index-th DEGREE values."""
@@ -46,8 +43,16 @@ class _Role:
         words[: len(values)] = values
         return to_coefficients(add_words(zeros(), words)[: self.schedule.limbs])
 
+    def keep(self, index: int, coefficients: list[Words], offsets: Prg, sign: int) -> None:
+        """From this party's share modulo each prime. One party adds the offsets, and the other subtracts them."""
+        slots, offset = zeros(), zeros()
+        slots[: len(coefficients)] = coefficients
+        uniform(offsets, offset)
+        slots = to_slots(slots) + sign * offset
+        self._shares[index] = to_words(scaled(slots, 1)[: len(coefficients)])
+
     def share(self) -> Words:
-        return self.shares.reshape(-1)[: len(self._values)].reshape(self.schedule.shape)
+        return self._shares.reshape(-1)[: len(self._values)].reshape(self.schedule.shape)
 
 
 class SlotEncryptor(_Role):
@@ -60,25 +65,20 @@ class SlotEncryptor(_Role):
 
     def _messages(self, wave: int) -> Iterator[Residues]:
         for index in self.schedule.waves[wave]:
-            for limb, plaintext in enumerate(self.plaintexts(index)):
-                yield _encoded(plaintext, limb)
+            for prime, plaintext in zip(self.primes, self.plaintexts(index), strict=True):
+                yield prime.encode(plaintext)
 
     def receive(self, wave: int) -> None:
+        offsets = Prg(self.peer.receive(KEY_BYTES, np.uint8).tobytes())
         for index in self.schedule.waves[wave]:
-            residues = zeros()[: self.schedule.limbs]
-            for limb, row in enumerate(residues):
-                # With this prime last, the lower digits of the phase are the noise, and the top one is the message.
-                order = (*(other for other in range(LIMBS) if other != limb), limb)
-                phase = self._key.receive_phase(self.peer, EVERY_POSITION, DIGIT_BITS)
-                row[:] = to_digits(phase[list(order)], order)[-1]
-                row_to_slots(row, limb)
-            self.shares[index] = to_words(residues)
+            shares = [self._key.receive_share(self.peer, prime, EVERY_POSITION) for prime in self.primes]
+            self.keep(index, shares, offsets, 1)
 
 
 class SlotMultiplier(_Role):
     def __init__(self, schedule: SlotSchedule, peer: Peer, key: PublicKey, operand: Words) -> None:
         super().__init__(schedule, peer, operand)
-        self._key, self._prg = key, Prg(fresh_key())
+        self._key = key
 
     def receive(self, wave: int) -> None:
         count = len(self.schedule.waves[wave]) * self.schedule.limbs
@@ -87,10 +87,15 @@ class SlotMultiplier(_Role):
     def send(self, wave: int) -> None:
         ciphertexts = iter(self._ciphertexts)
         del self._ciphertexts
+        seed = fresh_key()
+        self.peer.send(np.frombuffer(seed, np.uint8))
+        offsets = Prg(seed)
         for index in self.schedule.waves[wave]:
-            masks = add_wide_uniform(self._prg, zeros())[: self.schedule.limbs]
-            self.shares[index] = -to_words(masks.copy())
-            for limb, (plaintext, mask) in enumerate(zip(self.plaintexts(index), to_coefficients(masks), strict=True)):
+            shares = []
+            for prime, plaintext in zip(self.primes, self.plaintexts(index), strict=True):
                 product = add_product(zeros(2), next(ciphertexts), to_slots(add_digits(zeros(), [plaintext], 1)))
-                for message in self._key.reply(product, _encoded(mask, limb), EVERY_POSITION, DIGIT_BITS):
+                share, messages = self._key.reply(product, prime, EVERY_POSITION)
+                shares.append(share)
+                for message in messages:
                     self.peer.send(message)
+            self.keep(index, shares, offsets, -1)

@@ -57,10 +57,10 @@ def compress(coefficients: Residues, positions: Indices, width: int) -> Words:
     return words
 
 
-def add_received(out: Residues, peer: Peer, positions: Indices, width: int, factor: int = 1) -> Residues:
-    """Add the coefficients that the peer compressed, times a factor."""
+def add_received(out: Residues, peer: Peer, positions: Indices, width: int) -> Residues:
+    """Add the coefficients that the peer compressed."""
     widths, _, places = _format(width)
     words = peer.receive(packed_words(len(positions), width), np.int64)
     digits = np.zeros((len(widths), DEGREE))
     _unpack(words, positions, widths, digits)
-    return add_digits(out, digits, *(place * factor for place in places))
+    return add_digits(out, digits, *places)
