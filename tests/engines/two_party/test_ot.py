@@ -1,13 +1,15 @@
 import itertools
 import os
 
+import numba
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from nacl import bindings as sodium
 from scipy.stats import binomtest, chisquare
 
-from mpc_runtime.engines.two_party.ot import ferret
+from mpc_runtime.engines.two_party.ot import aes, blocks, ferret
+from mpc_runtime.engines.two_party.ot.aes import LANES
 from mpc_runtime.engines.two_party.ot.base import base_transfers
 from mpc_runtime.engines.two_party.ot.blocks import Tweaks
 from mpc_runtime.engines.two_party.ot.softspoken import SoftSpoken
@@ -94,7 +96,7 @@ def test_ferret_keeps_the_correlation_when_it_seeds_itself(both):
         extension = SoftSpoken(peer)
         inputs = extension.extend(ferret.INPUTS)[peer.me]
         end = ferret.Ferret(peer, Tweaks(extension.session, 0), None if peer.me else extension.delta)
-        batches = [blocks.copy() for blocks in itertools.islice(end.expand(inputs), 30)]
+        batches = [batch.copy() for batch in itertools.islice(end.expand(inputs), 30)]
         return extension.delta, np.concatenate([inputs, *batches])
 
     (delta, sent), (_, received) = both(party)
@@ -114,7 +116,7 @@ def test_ferret_adds_one_noisy_place_in_each_tree(both):
         end = ferret.Ferret(peer, Tweaks(bytes(16), 0), None if peer.me else delta)
         return next(end.expand(keys ^ choices * delta if peer.me else keys))[:, 0] & 1
 
-    noise = both(party)[1].reshape(-1, 2**ferret.DEPTH)
+    noise = both(party)[1].reshape(-1, 2**ferret.DEPTH, LANES).swapaxes(1, 2).reshape(-1, 2**ferret.DEPTH)
     paths = 1 - choices[ferret.SECRET_BLOCKS :].reshape(-1, ferret.DEPTH)[: len(noise)]
     assert (noise.sum(axis=1) == 1).all()
     assert np.array_equal(noise.argmax(axis=1), paths @ 2 ** np.arange(ferret.DEPTH))
@@ -124,25 +126,51 @@ def test_the_lpn_code_adds_the_blocks_that_each_row_names():
     rng = np.random.default_rng(1)
     secret = rng.integers(0, 2**64, (ferret.SECRET_BLOCKS, 2), np.uint64)
     matrix = rng.integers(0, 2**16, (500, ferret.TAPS), np.uint16)
-    blocks = rng.integers(0, 2**64, (500, 2), np.uint64)
-    expected = blocks & ~np.array([1, 0], np.uint64) ^ np.bitwise_xor.reduce(secret[matrix], axis=1)
-    ferret._encode(blocks, secret, matrix)
-    assert np.array_equal(blocks, expected)
+    rows = rng.integers(0, 2**64, (500, 2), np.uint64)
+    expected = rows & ~np.array([1, 0], np.uint64) ^ np.bitwise_xor.reduce(secret[matrix], axis=1)
+    ferret._encode(rows, secret, matrix)
+    assert np.array_equal(rows, expected)
 
 
 def test_the_lpn_parameters_are_those_of_the_specification():
     assert (ferret.OUTPUTS, ferret.SECRET_BLOCKS, ferret.TREES, ferret.TAPS) == (870400, 65536, 850, 10)
 
 
-def test_the_hash_is_aes_with_feed_forward_under_keys_that_never_repeat():
-    session, block = os.urandom(16), os.urandom(16)
-    tweaks, pads = Tweaks(session, 0), np.empty(1, np.uint64)
-    tweaks.advance()
-    tweaks.hash_into(np.frombuffer(block, np.uint64).reshape(1, 2), pads)
-    encrypted = Cipher(algorithms.AES(Tweaks(session, 0).next_key()), modes.ECB()).encryptor().update(block)
-    assert pads.tobytes() == bytes(a ^ b for a, b in zip(encrypted[:8], block[:8], strict=True))
-    ends = Tweaks(session, 0), Tweaks(session, 1), Tweaks(os.urandom(16), 0)
-    assert len({end.next_key() for end in ends for _ in range(100)}) == 300
+def hash_by_openssl(low, high, block):
+    mixed = np.array([block[0] ^ block[1], block[0]])
+    cipher = Cipher(algorithms.AES(np.array([low, high]).tobytes()), modes.ECB())
+    return np.frombuffer(cipher.encryptor().update(mixed.tobytes()), np.uint64) ^ mixed
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64])
+def test_the_hash_is_aes_with_feed_forward_under_a_new_key_for_each_block(dtype):
+    inputs, pads = np.random.default_rng(0).integers(0, 2**64, (100, 2), np.uint64), np.empty(100, dtype)
+    tweaks, (low, high) = Tweaks(bytes(16), 0), Tweaks(bytes(16), 0).take(0)
+    for span in slice(0, 3), slice(3, 3), slice(3, 35), slice(35, 100):
+        tweaks.hash_into(inputs[span], pads[span])
+    expected = np.array([hash_by_openssl(low + i, high, block)[0] for i, block in enumerate(inputs)])
+    assert np.array_equal(pads, expected.astype(dtype))
+    assert len({high, Tweaks(bytes(16), 1).take(0)[1], Tweaks(os.urandom(16), 0).take(0)[1]}) == 3
+
+
+def test_a_processor_without_aes_instructions_gets_the_same_hash(monkeypatch):
+    monkeypatch.setattr(aes, "_fastest_round", lambda: aes._portable_round)
+    step = blocks.hashing_step(lambda lanes, array: lanes.store(array, lanes.hash(lanes.load(array))))
+    inputs = np.random.default_rng(0).integers(0, 2**64, (LANES, 2), np.uint64)
+    expected = [hash_by_openssl(-5 + i, 2**62 + 7, block) for i, block in enumerate(inputs)]
+    numba.njit(lambda array: step((-5, 2**62 + 7), ((array, 0),)))(inputs)
+    assert np.array_equal(inputs, expected)
+
+
+def test_each_level_of_each_tree_is_hashed_under_its_own_key():
+    nodes = np.random.default_rng(0).integers(0, 2**64, (2**ferret.DEPTH, LANES, 2), np.uint64)
+    sums, tree = np.zeros((LANES, ferret.DEPTH, 2), np.uint64), 5
+    expected, left_sums = nodes[:2, tree].copy(), [nodes[0, tree].copy()]
+    for level in range(1, ferret.DEPTH):
+        left = np.array([hash_by_openssl(100 + level * LANES + tree, -9, node) for node in expected])
+        expected, left_sums = np.concatenate([left, left ^ expected]), [*left_sums, np.bitwise_xor.reduce(left)]
+    ferret._grow(100, -9, nodes, sums, np.zeros(LANES, np.int64), False)
+    assert np.array_equal(nodes[:, tree], expected) and np.array_equal(sums[tree], left_sums)
 
 
 @pytest.mark.parametrize("counts", [(0, 1, 7, 4096, 5000), (DIRECT_LIMIT - 1, 1, 1, 70000, 3, 900000)])

@@ -4,75 +4,144 @@ A correlated OT is a block K at the sender and K ^ (choice * delta) at the recei
 that of delta is 1, so the receiver's choice is the lowest bit of its block.
 """
 
-import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from mpc_runtime.engines.two_party.ot import aes
+from mpc_runtime.engines.two_party.ot.aes import BLOCKS, LANES
 from mpc_runtime.engines.two_party.ot.base import derive
-from mpc_runtime.ring.jit import In, Out, kernel
+from mpc_runtime.engines.two_party.steps import step
+from mpc_runtime.ring.jit import In, Out, inline, kernel
 from mpc_runtime.ring.words import Words, spans
 
 Blocks = Words  # uint64, with a last axis of two: low word, high word
 BLOCK_BITS = 128
 BLOCK_BYTES = 16
-BATCH = 1 << 16  # blocks that are made and hashed together: they stay in the cache, and share one tweak
+BATCH = 1 << 16  # blocks that are made together
 
 
 def empty_blocks(*shape: int) -> Blocks:
     return np.empty((*shape, 2), np.uint64)
 
 
-class Tweaks:
-    """AES under a public key that changes with each batch. Both ends of a direction step through the same keys.
+class Lanes:
+    """Emits vector instructions on LANES blocks at a time. Lane 0 has the tweak, whose low word then counts up."""
 
-    The hash of a block y is AES(y) ^ y. The key is its tweak, and a session never repeats one.
-    """
+    def __init__(self, builder: Any, tweak: Any) -> None:
+        self.builder = builder
+        counts = BLOCKS([word for lane in range(LANES) for word in (lane, 0)])
+        self._keys = builder.add(self.spread(cgutils.unpack_tuple(builder, tweak)), counts)
 
-    def __init__(self, session: bytes, sender: int) -> None:
-        self._prefix = session + bytes([sender])
-        self._count = 0
-        self._output = empty_blocks(BATCH + 1)  # update_into wants a block to spare
+    def load(self, array: Any) -> Any:
+        return self.builder.load(self.builder.bitcast(array, BLOCKS.as_pointer()), align=8)
 
-    def next_key(self) -> bytes:
-        self._count += 1
-        return derive(b"tweak", self._prefix, self._count.to_bytes(8))
+    def store(self, array: Any, value: Any) -> None:
+        self.builder.store(value, self.builder.bitcast(array, value.type.as_pointer()), align=8)
 
-    def advance(self) -> None:
-        self._cipher = Cipher(algorithms.AES128(self.next_key()), modes.ECB()).encryptor()
+    def spread(self, words: Sequence[Any]) -> Any:
+        """One block in every lane."""
+        block = ir.VectorType(BLOCKS.element, 2)(None)
+        for place, word in enumerate(words):
+            block = self.builder.insert_element(block, word, ir.IntType(32)(place))
+        return aes.shuffle(self.builder, block, block, [0, 1] * LANES)
 
-    def encrypt(self, blocks: Blocks) -> Blocks:
-        """The result lasts until the next call."""
-        self._cipher.update_into(blocks.data.cast("B"), self._output.data.cast("B"))
-        return self._output[: blocks.size // 2].reshape(blocks.shape)
+    def hash(self, blocks: Any) -> Any:
+        """AES_i(s(y)) ^ s(y) for the tweak i, where s(a, b) = (a ^ b, a)."""
+        builder = self.builder
+        mixed = builder.xor(aes.permute(builder, blocks, [1, 0]), aes.permute(builder, blocks, [0, None]))
+        return builder.xor(aes.encrypt(builder, self._keys, mixed), mixed)
 
-    def hash_into(self, blocks: Blocks, pads: Words) -> None:
-        """As many low bits of each block's hash as the pads' type holds."""
-        _low_words(self.encrypt(blocks).reshape(-1), blocks.reshape(-1), pads)
+    def store_low_words(self, array: Any, blocks: Any) -> None:
+        self.store(array, aes.shuffle(self.builder, blocks, blocks, range(0, 2 * LANES, 2)))
 
-    def stretch(self, keys: Blocks, pads: Words) -> None:
-        """Fill each row of `pads` with the hashes of its key plus 0, 1, 2 and so on."""
-        for span in spans(pads.size, BATCH):
-            rows, columns = np.divmod(np.arange(span.start, span.stop), pads.shape[1])
-            blocks = keys.take(rows, axis=0)
-            blocks[:, 0] ^= columns.view(np.uint64)
-            self.advance()
-            self.hash_into(blocks, pads.reshape(-1)[span])
+
+def hashing_step(emit: Callable[..., None]) -> Any:
+    """A step of `emit(lanes, *pointers)`, whose scalar is the pair of words of the first tweak."""
+    return step(lambda builder, tweak, *pointers: emit(Lanes(builder, tweak), *pointers))
+
+
+@hashing_step
+def _hash_lanes(lanes: Lanes, blocks: Any, words: Any) -> None:
+    lanes.store_low_words(words, lanes.hash(lanes.load(blocks)))
+
+
+@hashing_step
+def _hash_pair_lanes(lanes: Lanes, blocks: Any, deltas: Any, zero: Any, one: Any) -> None:
+    """LLVM lets the two hashes share their round keys."""
+    first = lanes.load(blocks)
+    for words, each in (zero, first), (one, lanes.builder.xor(first, lanes.load(deltas))):
+        lanes.store_low_words(words, lanes.hash(each))
+
+
+@inline
+def _copy(source: Words, target: Words, start: int, count: int) -> None:
+    for lane in range(count):
+        target[np.uint64(start + lane)] = source[lane]
+
+
+@inline
+def _last_lanes(blocks: Words) -> Words:
+    """The blocks past the last whole vector, and then zeros."""
+    last, count = np.zeros(2 * LANES, np.uint64), blocks.size % (2 * LANES)
+    _copy(blocks[blocks.size - count :], last, 0, count)
+    return last
 
 
 @kernel
-def _low_words(encrypted: In, blocks: In, pads: Out) -> None:
-    for i in range(pads.size):
-        pads[i] = encrypted[2 * i] ^ blocks[2 * i]
+def _hash(low: int, high: int, blocks: In, pads: Out) -> None:
+    words, whole = np.empty(LANES, np.uint64), pads.size // LANES * LANES
+    for start in range(0, whole, LANES):
+        _hash_lanes((low + start, high), ((blocks, 2 * start), (words, 0)))
+        _copy(words, pads, start, LANES)
+    _hash_lanes((low + whole, high), ((_last_lanes(blocks), 0), (words, 0)))
+    _copy(words, pads, whole, pads.size - whole)
+
+
+@kernel
+def _hash_pairs(low: int, high: int, blocks: In, deltas: In, zero: Out, one: Out) -> None:
+    zeros, ones, whole = np.empty(LANES, np.uint64), np.empty(LANES, np.uint64), zero.size // LANES * LANES
+    for start in range(0, whole, LANES):
+        _hash_pair_lanes((low + start, high), ((blocks, 2 * start), (deltas, 0), (zeros, 0), (ones, 0)))
+        _copy(zeros, zero, start, LANES)
+        _copy(ones, one, start, LANES)
+    _hash_pair_lanes((low + whole, high), ((_last_lanes(blocks), 0), (deltas, 0), (zeros, 0), (ones, 0)))
+    _copy(zeros, zero, whole, zero.size - whole)
+    _copy(ones, one, whole, zero.size - whole)
+
+
+class Tweaks:
+    """The hash's public keys for one direction. They count up from a random start, and both ends take the same ones."""
+
+    def __init__(self, session: bytes, sender: int) -> None:
+        self.name = session + bytes([sender])
+        low, self._high = np.frombuffer(derive(b"tweak", self.name), np.int64).tolist()
+        self._low: int = low >> 1  # so that it never overflows
+
+    def take(self, count: int) -> tuple[int, int]:
+        """The low and high word of the first of `count` keys that are new."""
+        self._low += count
+        return self._low - count, self._high
+
+    def hash_into(self, blocks: Blocks, pads: Words) -> None:
+        """As many low bits of each block's hash as the pads' type holds."""
+        _hash(*self.take(len(blocks)), blocks.reshape(-1), pads)
+
+    def hash_pairs_into(self, blocks: Blocks, delta: Blocks, zero: Words, one: Words) -> None:
+        """The sender's side of `hash_into`."""
+        _hash_pairs(*self.take(len(blocks)), blocks.reshape(-1), delta[None].repeat(LANES, axis=0), zero, one)
+
+    def stretch(self, keys: Blocks, pads: Words) -> None:
+        """Fill each row of `pads` with hashes of its key."""
+        for span in spans(pads.size, BATCH):
+            rows = np.arange(span.start, span.stop) // pads.shape[1]
+            self.hash_into(keys.take(rows, axis=0), pads.reshape(-1)[span])
 
 
 @kernel
 def read_choices(blocks: In, choices: Out) -> None:
     for i in range(choices.size):
         choices[i] = blocks[2 * i] & np.uint64(1)
-
-
-@kernel
-def add_delta(blocks: Out, delta: In) -> None:
-    low, high = delta[0], delta[1]
-    for i in range(blocks.size // 2):
-        blocks[2 * i] ^= low
-        blocks[2 * i + 1] ^= high

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
 
-from mpc_runtime.engines.two_party.ot.blocks import BATCH, Blocks, Tweaks, empty_blocks
+from mpc_runtime.engines.two_party.ot.aes import LANES
+from mpc_runtime.engines.two_party.ot.base import derive
+from mpc_runtime.engines.two_party.ot.blocks import BATCH, Blocks, Lanes, Tweaks, empty_blocks, hashing_step
 from mpc_runtime.engines.two_party.peer import Peer
+from mpc_runtime.engines.two_party.steps import step
 from mpc_runtime.ring.jit import In, Out, kernel
 from mpc_runtime.ring.prg import Prg, fresh_key
-from mpc_runtime.ring.words import spans
+from mpc_runtime.ring.words import Words, spans
 
 # LPN with regular noise: one noisy place among the leaves of each tree, and TAPS blocks of the secret in each output.
 SECRET_BLOCKS = 1 << 16
@@ -33,62 +34,58 @@ def batches() -> Iterator[tuple[slice, int]]:
         yield trees, max(min(trees.stop << DEPTH, OUTPUTS - INPUTS) - (trees.start << DEPTH), 0)
 
 
-@kernel
-def _split(parents: In, encrypted: In, children: Out, sums: Out) -> None:
-    """One level of half-trees: the left child is the parent's hash, and the two children add up to the parent."""
-    for tree in range(len(parents)):
-        parent, cipher, left, right = parents[tree], encrypted[tree], children[tree, 0], children[tree, 1]
-        low_sum = high_sum = np.uint64(0)
-        for i in range(parent.size // 2):
-            low, high = parent[2 * i], parent[2 * i + 1]
-            # The orthomorphism (a, b) -> (b, a ^ b) makes the hash safe on inputs that depend on delta.
-            left_low = cipher[2 * i + 1] ^ high
-            left_high = cipher[2 * i] ^ low ^ left_low
-            left[2 * i], left[2 * i + 1] = left_low, left_high
-            right[2 * i], right[2 * i + 1] = left_low ^ low, left_high ^ high
-            low_sum ^= left_low
-            high_sum ^= left_high
-        sums[tree, 0], sums[tree, 1] = low_sum, high_sum
+@hashing_step
+def _split(lanes: Lanes, node: Any, right: Any, left_sum: Any) -> None:
+    """In each lane's half-tree, a node's hash takes its place as the left child. The two children add up to it."""
+    parent = lanes.load(node)
+    left = lanes.hash(parent)
+    lanes.store(node, left)
+    lanes.store(right, lanes.builder.xor(parent, left))
+    lanes.store(left_sum, lanes.builder.xor(lanes.load(left_sum), left))
 
 
 @kernel
-def _mend(children: Out, sums: In, told: In, levels: In, level: int, places: Out) -> None:
-    """Correct the two children of each punctured node. The one that stays unknown is again off by delta."""
-    for tree in range(len(children)):
-        for word in range(2):
-            error = sums[tree, word] ^ told[tree, level, word] ^ levels[tree, level, word]
-            for side in range(2):
-                children[tree, side, 2 * places[tree] + word] ^= error
-        places[tree] += (1 - np.int64(levels[tree, level, 0] & np.uint64(1))) << level
+def _grow(low: int, high: int, nodes: Out, sums: Out, places: In, receives: bool) -> None:
+    """Grow nodes[place, tree] from their first level. Each level of each tree has a key of its own.
+
+    The left nodes of a level are added into sums[tree, level]. If the receiver starts that as what it was told, what is
+    left is its error. It corrects both children of its punctured node, and the unknown one is again off by delta.
+    """
+    row, left_sum = 2 * LANES, np.empty((LANES, 2), np.uint64)
+    for level in range(DEPTH):
+        for tree in range(LANES):
+            for word in range(2):
+                left_sum[tree, word] = np.uint64(0) if level else nodes[0, tree, word]
+        for node in range(1 << level if level else 0):
+            _split(
+                (low + level * LANES, high), ((nodes, node * row), (nodes, (node + (1 << level)) * row), (left_sum, 0))
+            )
+        for tree in range(len(sums)):
+            place = places[tree] & (1 << level) - 1
+            for word in range(2):
+                sums[tree, level, word] ^= left_sum[tree, word]
+                if receives:
+                    nodes[place, tree, word] ^= sums[tree, level, word]
+                    nodes[place + (1 << level), tree, word] ^= sums[tree, level, word]
 
 
-def _define_add_row(_: Any, blocks: Any, secret: Any, matrix: Any, row: Any) -> Any:
+@step
+def _add_row(builder: Any, _: Any, output: Any, secret: Any, row: Any) -> None:
     """Clear a block's lowest bit and add the blocks that its row names. Numba alone would load half blocks."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(64)
-        block = ir.VectorType(word, 2)
-        starts = [context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in range(3)]
-        outputs, table = (builder.bitcast(start, block.as_pointer()) for start in starts[:2])
-        place = builder.gep(outputs, [arguments[3]])
-        indices = builder.gep(starts[2], [builder.mul(arguments[3], word(TAPS))])
-        total = builder.and_(builder.load(place, align=8), block([-2, -1]))
-        for tap in range(TAPS):
-            index = builder.zext(builder.load(builder.gep(indices, [word(tap)])), word)
-            total = builder.xor(total, builder.load(builder.gep(table, [index]), align=8))
-        builder.store(total, place, align=8)
-        return context.get_dummy_value()
-
-    return numba.void(blocks, secret, matrix, numba.int64), generate
-
-
-_add_row = intrinsic(_define_add_row)
+    word = ir.IntType(64)
+    block = ir.VectorType(word, 2)
+    output, secret = (builder.bitcast(start, block.as_pointer()) for start in (output, secret))
+    total = builder.and_(builder.load(output, align=8), block([-2, -1]))
+    for tap in range(TAPS):
+        index = builder.zext(builder.load(builder.gep(row, [word(tap)])), word)
+        total = builder.xor(total, builder.load(builder.gep(secret, [index]), align=8))
+    builder.store(total, output, align=8)
 
 
 @kernel
 def _encode(blocks: Out, secret: In, matrix: In) -> None:
     for row in range(len(blocks)):
-        _add_row(blocks, secret, matrix, row)
+        _add_row(0, ((blocks, 2 * row), (secret, 0), (matrix, TAPS * row)))
 
 
 class Ferret:
@@ -96,7 +93,8 @@ class Ferret:
 
     def __init__(self, peer: Peer, tweaks: Tweaks, delta: Blocks | None) -> None:
         self._peer, self._tweaks, self._delta = peer, tweaks, delta
-        self._buffers = empty_blocks(2, BATCH)
+        self._roots, self._matrix = Prg(fresh_key()), Prg(derive(b"matrix", tweaks.name))
+        self._outputs = empty_blocks(BATCH)
 
     def expand(self, inputs: Blocks) -> Iterator[Blocks]:
         """An endless supply from INPUTS blocks. Each batch lasts until the next is asked for."""
@@ -105,37 +103,35 @@ class Ferret:
             if not trees.start:
                 secret, levels = np.split(np.concatenate(kept)[:INPUTS], [SECRET_BLOCKS])
                 levels, kept = levels.reshape(TREES, DEPTH, 2), []
-            blocks, noisy = self._leaves(levels[trees])
-            _encode(blocks, secret, Prg(self._tweaks.next_key()).draw((len(blocks), TAPS), np.uint16))
-            blocks[noisy, 0] ^= np.uint64(1)
+            blocks = self._batch(secret, levels[trees])
             if free < len(blocks):
                 kept.append(blocks[free:].copy())
             if free:
                 yield blocks[:free]
 
-    def _leaves(self, levels: Blocks) -> tuple[Blocks, Blocks]:
-        """The leaves of some trees, and the places, known to the receiver alone, at which they differ by delta."""
-        count = len(levels)
-        self._tweaks.advance()
+    def _batch(self, secret: Blocks, levels: Blocks) -> Blocks:
+        """The outputs of some trees, given an input for each of their levels."""
+        sums, places = levels.copy(), np.zeros(len(levels), np.int64)
         if self._delta is None:
-            told = self._peer.receive(levels.size, np.uint64).reshape(levels.shape)
-        else:
-            told = levels.copy()
-        sums, places = empty_blocks(count), np.zeros(count, np.int64)
-        nodes = np.zeros((count, 2), np.uint64) if self._delta is None else np.tile(self._delta, (count, 1))
-        for level in range(DEPTH):
-            children = self._buffers[level % 2, : count << level + 1].reshape(count, 2, -1)
-            if level:
-                _split(nodes, self._tweaks.encrypt(nodes), children, sums)
-            else:
-                sums[:] = children[:, 0] = Prg(fresh_key()).draw((count, 2), np.uint64)
-                children[:, 1] = nodes ^ sums
+            sums ^= self._peer.receive(levels.size, np.uint64).reshape(levels.shape)
+            places = (1 - (levels[..., 0] & 1).view(np.int64)) @ (1 << np.arange(DEPTH))
+        for trees in spans(len(levels), LANES):
+            leaves = self._outputs[trees.start << DEPTH : trees.stop << DEPTH]
+            self._fill(leaves, sums[trees], places[trees])
+            _encode(leaves, secret, self._matrix.draw((len(leaves), TAPS), np.uint16))
             if self._delta is None:
-                _mend(children, sums, told, levels, level, places)
-            else:
-                told[:, level] ^= sums
-            nodes = children.reshape(count, -1)
-        if self._delta is None:
-            return nodes.reshape(-1, 2), places + (np.arange(count) << DEPTH)
-        self._peer.send(told)
-        return nodes.reshape(-1, 2), places[:0]
+                leaves.reshape(1 << DEPTH, -1, 2)[places[trees], np.arange(trees.stop - trees.start), 0] ^= np.uint64(1)
+        if self._delta is not None:
+            self._peer.send(sums)
+        return self._outputs[: len(levels) << DEPTH]
+
+    def _fill(self, leaves: Blocks, sums: Blocks, places: Words) -> None:
+        """With the interleaved leaves of up to LANES trees. The receiver's differ by delta at `places` alone."""
+        whole = len(sums) == LANES
+        nodes = leaves.reshape(-1, LANES, 2) if whole else empty_blocks(1 << DEPTH, LANES)
+        nodes[:2] = self._roots.draw((LANES, 2), np.uint64)
+        if self._delta is not None:
+            nodes[1] ^= self._delta
+        _grow(*self._tweaks.take(DEPTH * LANES), nodes, sums, places, self._delta is None)
+        if not whole:
+            leaves[:] = nodes[:, : len(sums)].reshape(-1, 2)

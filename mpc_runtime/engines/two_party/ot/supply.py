@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpc_runtime.engines.two_party.ot.blocks import Blocks, Tweaks, add_delta, empty_blocks, read_choices
+from mpc_runtime.engines.two_party.ot.blocks import Blocks, Tweaks, empty_blocks, read_choices
 from mpc_runtime.engines.two_party.ot.ferret import Ferret
 from mpc_runtime.engines.two_party.ot.softspoken import SoftSpoken
 from mpc_runtime.engines.two_party.ot.stock import Stock
@@ -33,13 +33,12 @@ class _End:
         self.more: Iterator[Blocks] | None = None
 
     def pieces(self, count: int) -> Iterator[tuple[slice, Blocks]]:
-        """The next blocks, each piece under a tweak of its own."""
+        """The next blocks, and where each piece of them belongs."""
         done = 0
         while done < count:
             if not len(self.ready) and self.more:
                 self.ready = next(self.more)
             piece, self.ready = self.ready[: count - done], self.ready[count - done :]
-            self.tweaks.advance()
             yield slice(done, done + len(piece)), piece
             done += len(piece)
 
@@ -63,9 +62,7 @@ class Supply:
         ]
         for batch in batches:
             for span, blocks in self._sender.pieces(batch.zero.size):
-                self._sender.tweaks.hash_into(blocks, batch.zero[span])
-                add_delta(blocks.reshape(-1), self._delta)
-                self._sender.tweaks.hash_into(blocks, batch.one[span])
+                self._sender.tweaks.hash_pairs_into(blocks, self._delta, batch.zero[span], batch.one[span])
         for batch in batches:
             for span, blocks in self._receiver.pieces(batch.chosen.size):
                 self._receiver.tweaks.hash_into(blocks, batch.chosen[span])
