@@ -19,6 +19,7 @@ from .errors import ShapeError as ShapeError
 from .errors import StaleModelError as StaleModelError
 from .errors import StorageError as StorageError
 from .errors import UnsupportedModelError as UnsupportedModelError
+from .model.forecast import predict_seconds as predict_seconds
 from .program.tensor import Tensor as Tensor
 from .program.tensor import where as where
 from .program.tracing import Input as Input

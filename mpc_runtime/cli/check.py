@@ -10,7 +10,7 @@ import click
 from mpc_runtime.cli import options, terminal
 from mpc_runtime.cli.base import command
 from mpc_runtime.cli.options import Given
-from mpc_runtime.errors import RangeError
+from mpc_runtime.errors import InputError, RangeError
 
 if TYPE_CHECKING:
     from mpc_runtime.model.disclosure import Disclosure
@@ -20,13 +20,21 @@ _UNPROVED = "is likely, but not certain, to be caught at these nodes; the 64-bit
 _SHOWN = 6
 
 
-@command(example="mpc-runtime check model.onnx\nmpc-runtime check model.onnx --input samples.npy --fraction-bits 12")
+@command(
+    example="mpc-runtime check model.onnx\nmpc-runtime check model.onnx --input samples.npy --fraction-bits 12\n"
+    "mpc-runtime check model.onnx --bandwidth 100Mbit --round-trip 40ms"
+)
 @click.argument("model", type=options.FILE)
 @options.inputs(required=False)
 @options.protocol
 @options.formats
 @options.description
-def check(model: Path, protocol: str, inputs: Given, formats: Given, description: Given) -> None:
+@options.group(
+    "link",
+    bandwidth=options.option(metavar="RATE", help="Predict the time on such links between the parties, as in 100Mbit."),
+    round_trip=options.option(metavar="TIME", help="Those links' round trip, as in 40ms."),
+)
+def check(model: Path, protocol: str, inputs: Given, formats: Given, description: Given, link: Given) -> None:
     """Report a model's support, exact cost and accuracy.
 
     No party starts. With --input, the fixed-point arithmetic is simulated in the clear and compared with the float
@@ -37,11 +45,16 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
     from mpc_runtime.data.jobs import default_batch_size
     from mpc_runtime.engines.protocols import protocol_named
     from mpc_runtime.model.disclosure import disclosure
+    from mpc_runtime.model.forecast import Forecast
     from mpc_runtime.model.loading import float_outputs
+    from mpc_runtime.model.network import Network
     from mpc_runtime.model.report import check_model
     from mpc_runtime.model.sharing import WIDEN
 
     chosen = protocol_named(protocol)
+    if len(link) == 1:
+        raise InputError("a prediction needs both --bandwidth and --round-trip, such as 100Mbit and 40ms")
+    network, seconds, times = Network.parse(**link) if link else None, None, []
     files = arguments.input_files(inputs, arguments.describe(description))
     reports, pairs = [], []
     with terminal.progress_bars() as progress:
@@ -59,16 +72,21 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
                 pairs.append((reports[-1].outputs or {}, float_outputs(model, batch)))
                 done += len(Dataset(batch))
         report = reports[0] if reports else check_model(loaded, chosen)
+        if network:
+            with terminal.stage(progress, "rehearsing"):
+                seconds = Forecast(loaded, chosen, report.request).seconds(network)
+            links = f"links of {link['bandwidth']} with a round trip of {link['round_trip']}"
+            times.append(("  Time", f"about {terminal.duration(seconds)}, on {links}"))
     accuracy = {
         port.name: agreement((got[port.name], want[port.name]) for got, want in pairs) for port in plan.outputs if pairs
     }
     operators = dict(sorted(report.operators.items()))
-    shapes = ", ".join(f"{name} {list(shape)}" for name, shape in report.shapes.items())
+    shapes = ", ".join(f"{name} {list(shape)}" for name, shape in report.request.shapes.items())
     facts: dict[str, Any] = {"protocol": protocol, "ring": plan.ring, "inputs": plan.inputs, "outputs": plan.outputs}
-    facts["unproved"] = report.unproved
+    facts["unproved"], facts["predicted_seconds"] = report.unproved, seconds
     facts["reveals"] = revealed = disclosure(plan)
     terminal.report(
-        facts | {"operators": operators, "shapes": report.shapes, "cost": report.cost, "accuracy": accuracy},
+        facts | {"operators": operators, "shapes": report.request.shapes, "cost": report.cost, "accuracy": accuracy},
         f"{model} can run under {protocol}, in the {plan.ring}-bit ring.\n",
         terminal.aligned(
             [
@@ -80,6 +98,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
                 ("  Traffic", f"{terminal.size(report.cost.bytes_sent)}, sent by all parties"),
                 ("  Rounds", f"{report.cost.rounds:,}"),
                 ("  Memory", f"{terminal.size(report.cost.memory_bytes)} of working memory in a party"),
+                *times,
                 *(("Accuracy", f"{name}: {agreement_text(found)}") for name, found in accuracy.items()),
                 *([] if accuracy else [("Accuracy", "pass --input with samples to compare with the float model")]),
                 *([("Overflow", _UNPROVED)] if report.unproved else []),

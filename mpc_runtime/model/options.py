@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -48,6 +49,12 @@ class Options:
                 f"a range of ±{self.format.limit:g} with {self.format.fraction} fraction bits leaves no room for "
                 f"products in {self.ring} bits; lower --range or --fraction-bits"
             )
+
+    @classmethod
+    def named(cls, options: Mapping[str, Any]) -> "Options":
+        if unknown := sorted(set(options) - set(cls.__dataclass_fields__)):
+            raise InputError(f"{unknown[0]!r} is not an option; choose from {', '.join(cls.__dataclass_fields__)}")
+        return cls(**options)
 
     @property
     def format(self) -> Format:

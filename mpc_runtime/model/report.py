@@ -14,14 +14,14 @@ from mpc_runtime.model.executor import execute
 from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.runner import Cost, estimate
 from mpc_runtime.model.sharing import Model, combine_outputs, encode_inputs
-from mpc_runtime.ring.words import Ring, Shape, Words
+from mpc_runtime.ring.words import Ring, Words
 from mpc_runtime.tensor.secret import Secret, Value
 
 
 @dataclass(frozen=True)
 class Report:
     cost: Cost
-    shapes: dict[str, Shape]
+    request: Request
     operators: dict[str, int]
     outputs: dict[str, Words] | None = None
     overflow: str | None = None  # the first node that overflows, and how
@@ -33,6 +33,14 @@ def smallest_request(plan: Plan) -> Request:
     return Request(
         {port.name: port.shared_shape([1 if isinstance(n, str) else n for n in port.shape]) for port in plan.inputs}
     )
+
+
+def sample_request(plan: Plan, inputs: Mapping[str, ArrayLike] | None) -> Request:
+    if inputs is not None:
+        return encode_inputs(plan, inputs)[0]
+    if any(port.public for port in plan.inputs):
+        raise InputError("the cost depends on what the public inputs hold, so pass a sample input")
+    return smallest_request(plan)
 
 
 def _unproved(model: Model, protocol: Protocol, request: Request) -> tuple[str, ...]:
@@ -90,14 +98,12 @@ def check_model(model: Model, protocol: Protocol, inputs: Mapping[str, ArrayLike
     plan = model.plan
     operators = dict(Counter(node.operator for node in plan.nodes).most_common())
     if inputs is None:
-        if any(port.public for port in plan.inputs):
-            raise InputError("the cost depends on what the public inputs hold, so pass a sample input")
-        request = smallest_request(plan)
+        request = sample_request(plan, None)
         try:
             cost = estimate(plan, protocol, request)
         except ShapeError as error:
             raise InputError(f"the cost depends on the input's size, so pass a sample input ({error})") from None
-        return Report(cost, request.shapes, operators, unproved=_unproved(model, protocol, request))
+        return Report(cost, request, operators, unproved=_unproved(model, protocol, request))
     request, encoded = encode_inputs(plan, inputs)
     cost, engine = estimate(plan, protocol, request), ClearEngine(protocol.tariff(Ring(plan.ring)))
     watch, overflow = _Watch(model, engine), None
@@ -106,4 +112,4 @@ def check_model(model: Model, protocol: Protocol, inputs: Mapping[str, ArrayLike
         outputs = combine_outputs(plan, [answer, {name: np.zeros_like(words) for name, words in answer.items()}])
     except RangeError as error:
         outputs, overflow = error.outputs, watch.culprit()
-    return Report(cost, request.shapes, operators, outputs, overflow, _unproved(model, protocol, request))
+    return Report(cost, request, operators, outputs, overflow, _unproved(model, protocol, request))

@@ -49,6 +49,10 @@ class Channel:
         self._streams[peer] = _Stream(link)
 
     @property
+    def links(self) -> dict[int, Link]:
+        return {peer: stream.link for peer, stream in self._streams.items()}
+
+    @property
     def rounds(self) -> int:
         """How often this party turned from sending to waiting, on its busiest link."""
         return max((stream.rounds for stream in self._streams.values()), default=0)

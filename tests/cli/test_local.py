@@ -67,6 +67,14 @@ def test_calibration_reads_its_samples_in_batches_that_fit_the_model(cli, save_m
     assert accuracy["of"] == len(rows) and accuracy["largest_error"] < 1e-4 * 5000 * 40
 
 
+def test_check_predicts_the_time_on_a_link(cli, save_model):
+    arguments = ("check", save_model(), "--bandwidth", "1Gbit", "--round-trip", "200s")
+    report = cli(*arguments, "--json")
+    assert report["predicted_seconds"] / 100 == pytest.approx(report["cost"]["rounds"], abs=4)
+    assert "on links of 1Gbit" in cli(*arguments)
+    assert "both --bandwidth and --round-trip" in cli(*arguments[:4], status=2)
+
+
 def test_check_shows_the_price_of_fewer_fraction_bits(cli, save_model, rows):
     np.save("in.npy", rows)
     fine, coarse = (

@@ -79,8 +79,7 @@ def split_model(
     examples = options.pop("example_inputs", None)
     name = default_name(source) if name is None else check_name(name)
     public_notes = _as_json(notes or {})
-    if unknown := sorted(set(options) - set(Options.__dataclass_fields__)):
-        raise InputError(f"{unknown[0]!r} is not an option; choose from {', '.join(Options.__dataclass_fields__)}")
+    chosen = Options.named(options)
     if options and isinstance(source, Model):
         raise InputError("this model is loaded already; give the options when you load it")
     progress("sharing", 0, 1)
@@ -88,7 +87,7 @@ def split_model(
         source = trace(source, examples)
     elif examples is not None:
         raise InputError("example_inputs go with a function or a torch module; this model declares its own inputs")
-    model = source if isinstance(source, Model) else load_model(source, Options(**options))
+    model = source if isinstance(source, Model) else load_model(source, chosen)
     cluster, plan = view.cluster, model.plan
     created = datetime.now(UTC).isoformat(timespec="seconds")
     card = ModelCard(
