@@ -10,7 +10,7 @@ RUN python3 -m venv /opt/mpc \
     && python -c "import tomllib; print(*tomllib.load(open('/source/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
        | pip install --quiet --requirement /dev/stdin
 
-COPY README.md /source/
+COPY README.md LICENSE /source/
 COPY mpc_runtime /source/mpc_runtime
 # A new volume takes its owner and mode from the folder that it is mounted on.
 RUN pip install --quiet --no-deps /source \

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
@@ -54,14 +55,21 @@ def _numba_type(annotation: Any, value: Any) -> Any:
 
 
 def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
-    dispatcher = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
-    # Numba's index is not safe against two writers, and parties that start together should compile only once.
-    lock = Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     try:
-        with FileLock(lock, timeout=_COMPILE_SECONDS):
+        dispatcher.enable_caching()
+    except RuntimeError:  # no folder can be written, so each process compiles for itself
+        turn: AbstractContextManager[Any] = nullcontext()
+    else:
+        # Numba's index is not safe against two writers, and parties that start together should compile only once.
+        turn = FileLock(Path(dispatcher.stats.cache_path, f"{function.__name__}.lock"), timeout=_COMPILE_SECONDS)
+    try:
+        with turn:
             dispatcher.compile(signature)
-    except Timeout:
-        raise MpcError(f"another process has held {lock} for {_COMPILE_SECONDS} s; stop it and try again") from None
+    except Timeout as held:
+        raise MpcError(
+            f"another process has held {held.lock_file} for {_COMPILE_SECONDS} s; stop it and try again"
+        ) from None
     dispatcher.disable_compile()
     return dispatcher
 
