@@ -35,7 +35,8 @@ with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127
 command(f"init cluster --addresses {addresses}")
 with ExitStack() as stack:
     for party in range(3):
-        process = stack.enter_context(subprocess.Popen(["mpc-runtime", "party", f"cluster/party{party}"]))
+        log = stack.enter_context(Path(f"party{party}.log").open("w"))
+        process = stack.enter_context(subprocess.Popen(["mpc-runtime", "party", f"cluster/party{party}"], stderr=log))
         stack.callback(process.terminate)
     command("status cluster/client --wait 300")
     command("share-model cluster/owner digits/digits.onnx --columns-file digits/columns.txt --output bundles")

@@ -3,7 +3,7 @@
     pip install scikit-learn skl2onnx
     python examples/breast_cancer.py [FOLDER]
 
-With FOLDER, the model and the two CSV files stay there.
+With FOLDER, the model, its columns' names and the two CSV files stay there.
 
 Data: Breast Cancer Wisconsin (Diagnostic), by William H. Wolberg, W. Nick Street and Olvi L. Mangasarian (1995), from
 the UCI Machine Learning Repository, as scikit-learn ships it. This script blanks a few cells to show missing values.
@@ -33,13 +33,14 @@ def main(folder: Path) -> None:
     # The model's owner trains and exports as usual.
     pipeline = make_pipeline(SimpleImputer(), RandomForestClassifier(random_state=0)).fit(training, known)
     (folder / "model.onnx").write_bytes(to_onnx(pipeline, training[:1]).SerializeToString())
+    (folder / "columns.txt").write_text("\n".join(data.feature_names))
 
     # The client has a table with IDs and some empty cells.
     with (folder / "patients.csv").open("w", newline="") as text:
         rows = ([f"P{index}", *("" if np.isnan(cell) else cell for cell in row)] for index, row in enumerate(patients))
         csv.writer(text).writerows([["patient", *data.feature_names], *rows])
 
-    command = "run model.onnx --input patients.csv --id-column patient --output diagnoses.csv"
+    command = "run model.onnx --columns-file columns.txt --input patients.csv --id-column patient -o diagnoses.csv"
     print(f"$ mpc-runtime {command}", flush=True)
     subprocess.run([sys.executable, "-m", "mpc_runtime", *command.split()], cwd=folder, check=True)
 

@@ -1,12 +1,13 @@
 """Turns the groups of options into the objects that the lower layers take."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from mpc_runtime.cli import terminal
 from mpc_runtime.cli.options import Given
 from mpc_runtime.data.dataset import Dataset, Tensors
 from mpc_runtime.data.description import IMAGE_PRESETS, Description, ImageFormat
@@ -50,11 +51,22 @@ def describe(given: Given, stored: Description | None = None) -> Description:
     return Description(columns, image, read_names(given["labels"]) if "labels" in given else stored.labels)
 
 
-def input_files(given: Given, description: Description) -> InputFiles:
+def input_files(given: Given, description: Description, knows_model: bool = True) -> InputFiles:
     mark = {"point": ".", "comma": ","}.get(given.get("decimal", ""))
-    return InputFiles(
-        given.get("files", ()), description, TableOptions(given.get("id_column"), given.get("header"), mark)
-    )
+    table = TableOptions(given.get("id_column"), given.get("header"), mark, "by_position" in given, knows_model)
+    return InputFiles(given.get("files", ()), description, table)
+
+
+def client_files(given: Given, description: Given, notes: Mapping[str, Any]) -> InputFiles:
+    """The files for somebody else's model, which has these notes."""
+    return input_files(given, describe(description, Description.from_notes(notes)), knows_model=False)
+
+
+def read(files: InputFiles, ports: Sequence[Port]) -> Dataset:
+    dataset = files.read(ports)
+    for note in dataset.notes:
+        terminal.remark(f"Note: {note}.")
+    return dataset
 
 
 def load(path: Path, formats: Given, files: InputFiles) -> "Model":
@@ -64,7 +76,7 @@ def load(path: Path, formats: Given, files: InputFiles) -> "Model":
 
     if "calibrate" in formats:
         ports = input_ports(path)
-        samples = InputFiles(formats["calibrate"], files.description, files.table).read(ports)
+        samples = read(InputFiles(formats["calibrate"], files.description, files.table), ports)
         formats = formats | {"calibrate": list(in_batches(samples, ports, CALIBRATION_ROWS))}
     model = load_model(path, Options(**formats))
     _check_description(files.description, model)

@@ -62,7 +62,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
             loaded = arguments.load(model, formats, files)
         plan = loaded.plan
         if files.arguments:
-            dataset = files.read(plan.inputs)
+            dataset = arguments.read(files, plan.inputs)
             done = 0
             for batch in arguments.in_batches(dataset, plan.inputs, default_batch_size(plan, dataset)):
                 progress("simulating", done, len(dataset))

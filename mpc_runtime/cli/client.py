@@ -34,12 +34,11 @@ def infer(
     interrupted, the same command resumes it.
     """
     from mpc_runtime.cli import arguments, scoring
-    from mpc_runtime.data.description import Description
 
     with terminal.progress_bars() as progress, mpc.connect(folder) as client:
         # Pinned, so that a deploy in mid-job cannot mix two models' answers in one file.
         model = client.model(name, version or client.model(name).version)
-        files = arguments.input_files(inputs, arguments.describe(description, Description.from_notes(model.notes)))
+        files = arguments.client_files(inputs, description, model.notes)
         job = scoring.Scoring(model.plan, files, results, progress)
         outcome = job.run(model, model.version, batches)
     scoring.show(outcome, job.presentation)
@@ -62,7 +61,6 @@ def share_input(
     All rows go into one request.
     """
     from mpc_runtime.cli import arguments
-    from mpc_runtime.data.description import Description
     from mpc_runtime.data.ids import write_ids
 
     with mpc.connect(folder) as client:
@@ -72,8 +70,8 @@ def share_input(
             raise StaleModelError(
                 f"{model} describes version {card.info.version}, not {version}; ask its owner for that card"
             )
-        files = arguments.input_files(inputs, arguments.describe(description, Description.from_notes(card.info.notes)))
-        dataset = files.read(card.plan.inputs)
+        files = arguments.client_files(inputs, description, card.info.notes)
+        dataset = arguments.read(files, card.plan.inputs)
         if ids and dataset.ids is None:
             raise InputError("these inputs have no IDs to keep; pass --id-column, or leave --ids out")
         tensors = dataset.whole()

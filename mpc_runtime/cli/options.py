@@ -122,6 +122,9 @@ _TABLE = {
     "id_column": option(metavar="NAME", help="A column that names the rows. It stays on this machine."),
     "header": option("--header/--no-header", default=None, help="Whether a CSV file starts with column names."),
     "decimal": option(type=click.Choice(["point", "comma"]), help="A CSV file's decimal mark, if it is in doubt."),
+    "by_position": option(
+        is_flag=True, default=None, help="The model names no columns, and the table has them in the right order."
+    ),
 }
 samples = group("inputs", **_TABLE)  # for commands whose only data is that of --calibrate
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mpc_runtime.cli import terminal
+from mpc_runtime.cli import arguments, terminal
 from mpc_runtime.cli.base import SOME_ROWS_FAILED
 from mpc_runtime.cli.options import Given
 from mpc_runtime.data import writers
@@ -45,7 +45,7 @@ class Scoring:
             warnings.simplefilter("ignore", PublicInputWarning)
         self._progress = progress
         with terminal.stage(progress, "reading"):
-            self._dataset = files.read(plan.inputs)
+            self._dataset = arguments.read(files, plan.inputs)
             self._fingerprint = files.fingerprint(plan.inputs)
 
     def run(self, model: "RemoteModel", identity: str, batches: Given) -> Outcome:

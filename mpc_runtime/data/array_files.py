@@ -4,15 +4,17 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
+from mpc_runtime.data.cells import TEXT_TYPES, Table
 from mpc_runtime.data.dataset import Dataset
 from mpc_runtime.data.files import MAX_ARRAY_BYTES, MAX_JSON_BYTES, check_size, open_text, reading
-from mpc_runtime.data.tables import TEXT_TYPES, Table, TableOptions, listed, read_table
+from mpc_runtime.data.tables import TableOptions, listed, read_table
 from mpc_runtime.errors import InputError
 from mpc_runtime.model.plan import Port
 
@@ -45,7 +47,10 @@ def read_json(path: Path, ports: Sequence[Port], columns: Sequence[str], options
             return _named(path, value, ports, options)
         value = [value]
     if isinstance(value, list) and value and isinstance(value[0], dict):
-        return read_table(_records(path, value), ports, columns, options)
+        table = _records(path, value)
+        if any(isinstance(cell, float) for record in value for cell in record.values()):
+            options = replace(options, decimal_mark=".")  # JSON's own numbers leave no choice
+        return read_table(table, ports, columns, options)
     return _unnamed(path, value, ports)
 
 

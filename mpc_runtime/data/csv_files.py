@@ -7,35 +7,29 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+from mpc_runtime.data.cells import TEXT_TYPES, Row, Table
 from mpc_runtime.data.dataset import Dataset
 from mpc_runtime.data.files import MAX_TABLE_BYTES, MIB, open_text
 from mpc_runtime.data.numbers import is_text
-from mpc_runtime.data.tables import (
-    TEXT_TYPES,
-    Row,
-    Table,
-    TableOptions,
-    plain_name,
-    read_table,
-    row_width,
-    wanted_columns,
-)
+from mpc_runtime.data.tables import TableOptions, plain_name, read_table, row_width, wanted_columns
 from mpc_runtime.errors import InputError
 from mpc_runtime.model.plan import Port
 
 SEPARATORS = "\t;|,"  # the comma comes last, since it also stands inside numbers
 HEAD_LINES = 50
+HEAD_CHARACTERS = 4 * MIB
 MAX_LINE_CHARACTERS = 16 * MIB
+MAX_COLUMNS = 1_000_000
 
 
 def read_csv(path: Path, ports: Sequence[Port], columns: Sequence[str], options: TableOptions) -> Dataset:
     with open_text(path, MAX_TABLE_BYTES) as text:
         lines = _lines(path, text)
-        head = list(islice(lines, HEAD_LINES))
+        head = _head(lines)
         separator = max(SEPARATORS, key=lambda separator: _agreement(head, separator))
         model_width = sum(row_width(port) or 1 for port in ports)
         rows = _rows(path, chain(head, lines), separator, one_column=model_width == 1 and not options.id_column)
-        first_rows = list(islice(rows, HEAD_LINES))
+        first_rows = list(islice(rows, max(2, len(head))))
         if not first_rows:
             raise InputError(f"{path} has no rows of data")
         wanted = [*wanted_columns(ports, columns), *([options.id_column] if options.id_column else [])]
@@ -54,7 +48,20 @@ def _lines(path: Path, text: TextIO) -> Iterator[str]:
     while line := text.readline(MAX_LINE_CHARACTERS):
         if len(line) == MAX_LINE_CHARACTERS:
             raise InputError(f"{path} has a line of {MAX_LINE_CHARACTERS:,} characters or more; use a .npy file")
+        if len(line) >= MAX_COLUMNS and max(map(line.count, SEPARATORS)) >= MAX_COLUMNS:
+            raise InputError(f"{path} has a line of more than {MAX_COLUMNS:,} cells; use a .npy file")
         yield line
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    """The lines that show a file's layout: fewer where they are very long."""
+    head, characters = [], 0
+    for line in islice(lines, HEAD_LINES):
+        head.append(line)
+        characters += len(line)
+        if characters > HEAD_CHARACTERS and len(head) > 1:
+            break
+    return head
 
 
 def _agreement(head: list[str], separator: str) -> int:
@@ -71,7 +78,7 @@ def _rows(path: Path, lines: Iterable[str], separator: str, one_column: bool) ->
     try:
         for cells in reader:
             # A lone pair of quotes is how a table of one column writes a missing value.
-            if "".join(cells).strip() or (one_column and cells == [""]):
+            if any(map(str.strip, cells)) or (one_column and cells == [""]):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}; check the quotes on and above this line") from None

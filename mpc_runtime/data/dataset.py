@@ -41,6 +41,7 @@ class Dataset:
     ids: list[str] | None = None
     id_name: str = "row"
     failures: Failures = field(default_factory=dict)
+    notes: Sequence[str] = ()  # what reading took on trust
 
     def __len__(self) -> int:
         shape = next(iter(self.tensors.values())).shape

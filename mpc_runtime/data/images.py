@@ -1,11 +1,12 @@
 """Inputs from pictures, decoded one batch at a time."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from mpc_runtime.data.description import ImageFormat, row_shape
 from mpc_runtime.data.files import MAX_IMAGE_BYTES, reading
@@ -14,6 +15,7 @@ from mpc_runtime.model.plan import Port
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
 MAX_PIXELS = 120_000_000
+WHITE_IS_ZERO = 0
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here
 
@@ -102,11 +104,19 @@ def _decode(path: Path, mode: str) -> Image.Image:
         except (OSError, ValueError, SyntaxError, EOFError, TypeError):
             raise InputError(f"{path} is damaged, or is not one of {', '.join(FORMATS)}") from None
     if image.mode.startswith("I;16"):
-        levels = np.asarray(image)
-        visible = np.where(levels == image.info.get("transparency", -1), 0xFFFF, levels)
-        image = Image.fromarray(np.rint(visible / 257).astype(np.uint8))
+        image = _eight_bits(image, getattr(opened, "tag_v2", {}))
     elif image.mode in ("I", "F", "LAB"):
         raise InputError(f"{path} has 32-bit or Lab pixels, with no known scale; save it as a PNG or .npy file")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)
+
+
+def _eight_bits(image: Image.Image, tiff_tags: Mapping[int, Any]) -> Image.Image:
+    """Pillow leaves deep grey as it is stored, though a TIFF file may use only 12 bits, or count from white."""
+    white = 2 ** tiff_tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
+    levels = np.asarray(image)
+    if tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO:
+        levels = white - levels
+    visible = np.where(levels == image.info.get("transparency", -1), white, levels)
+    return Image.fromarray(np.rint(visible * np.float32(255 / white)).astype(np.uint8))

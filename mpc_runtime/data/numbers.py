@@ -1,11 +1,13 @@
 """Numbers as tables spell them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from decimal import Decimal
+from itertools import islice
 from math import nan
 
-_WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none", "?"), nan) | {"true": 1.0, "false": 0.0}
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
+_WORDS = dict.fromkeys(MISSING, nan) | {"true": 1.0, "false": 0.0}
 _SPELLING = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -30,9 +32,14 @@ def possible_marks(cell: str) -> set[str]:
     return {mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)}
 
 
-def evident_marks(cells: Iterable[str]) -> set[str]:
+def evident_marks(cells: Sequence[str]) -> set[str]:
     """The decimal marks that some cell proves, as '0,5' proves the comma."""
-    return {mark for marks in map(possible_marks, cells) if len(marks) == 1 for mark in marks}
+    text = "".join(cells)
+    if "." not in text and "," not in text:
+        return set()
+    # Where only one mark occurs, the first proof settles it.
+    proofs = (marks.pop() for marks in map(possible_marks, cells) if len(marks) == 1)
+    return set(proofs if "." in text and "," in text else islice(proofs, 1))
 
 
 def parse_number(cell: str, mark: str) -> float | Decimal | None:

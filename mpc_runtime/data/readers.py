@@ -104,7 +104,7 @@ def _files_under(folder: Path) -> list[Path]:
     files = []
     for file in folder.rglob("*"):
         hidden = any(part.startswith(".") or part.lower() in _SYSTEM_FILES for part in file.relative_to(folder).parts)
-        if not hidden and not file.is_dir():
+        if not hidden and (file.is_symlink() or not file.is_dir()):  # a link to a folder is not followed
             files.append(file)
         if len(files) > MAX_ROWS:
             raise InputError(f"{folder} holds more than {MAX_ROWS:,} files; split it")
@@ -118,7 +118,7 @@ def _join(parts: Sequence[Dataset]) -> Dataset:
         raise InputError("the input files list different IDs; give them the same rows in the same order")
     tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
     failures = {row: reason for part in parts for row, reason in part.failures.items()}
-    return Dataset(tensors, named.ids, named.id_name, failures)
+    return Dataset(tensors, named.ids, named.id_name, failures, [note for part in parts for note in part.notes])
 
 
 def _check_shape(port: Port, tensor: Rows) -> None:

@@ -1,28 +1,27 @@
-"""From a table of text cells to a model's inputs: matches columns, and converts cells."""
+"""From a table of text cells to a model's inputs: matches the columns, and finds the rows that are no examples."""
 
 import re
 import unicodedata
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
-from math import isnan, prod
-from pathlib import Path
+from itertools import chain, islice, pairwise
+from math import prod
 
 import numpy as np
 
+from mpc_runtime.data import totals
+from mpc_runtime.data.cells import TEXT_TYPES, Converter, Row, Table
 from mpc_runtime.data.dataset import Dataset
 from mpc_runtime.data.description import row_shape
-from mpc_runtime.data.files import MAX_ROWS
-from mpc_runtime.data.numbers import evident_marks, parse_number, possible_marks
+from mpc_runtime.data.numbers import evident_marks
 from mpc_runtime.errors import InputError
 from mpc_runtime.model.plan import Port
 
 CHUNK_CELLS = 1 << 12
 HEAD_ROWS = 1000  # these show which mark is the decimal one
-TEXT_TYPES = ("string", "str", "object")
-
-Row = tuple[int, list[str]]  # where it stands in its file, and its cells
+TOTALS = "is a row of totals; remove it, or if it is an example, give it another ID or place"
 
 
 @dataclass(frozen=True)
@@ -32,16 +31,8 @@ class TableOptions:
     id_column: str | None = None
     header: bool | None = None
     decimal_mark: str | None = None
-
-
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    names: list[str] | None
-    width: int
-    rows: Iterator[Row]
-    unit: str = "line"
-    point_may_group: bool = False  # semicolons suggest a locale in which 1.234 is a thousand and more
+    by_position: bool = False  # the columns stand in the model's order, whatever they are called
+    knows_model: bool = True  # the user holds the model's file, and is not just its client
 
 
 def plain_name(name: str) -> str:
@@ -68,15 +59,18 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 def read_table(table: Table, ports: Sequence[Port], columns: Sequence[str], options: TableOptions) -> Dataset:
     """Converts a table chunk by chunk. A bad cell fails its row; a doubt about the whole file is an InputError."""
     id_index = _find(table, [options.id_column])[0] if options.id_column is not None else None
-    indices = _assign(table, ports, _select(table, wanted_columns(ports, columns), id_index))
+    wanted = wanted_columns(ports, columns)
+    indices = _assign(table, ports, _select(table, wanted, id_index))
+    notes = [] if wanted else _unchecked_order(table, indices[ports[0].name], options)
     chunk_rows = max(1, CHUNK_CELLS // table.width)
     head = list(islice(table.rows, max(2, min(HEAD_ROWS, 16 * chunk_rows))))
     if not head:
         raise InputError(f"{table.path} has no rows of data")
     numeric = [index for port in ports if port.dtype not in TEXT_TYPES for index in indices[port.name]]
-    converter = _Converter(table, options.decimal_mark or _decimal_mark(table, head, numeric))
+    converter = Converter(table, options.decimal_mark or _decimal_mark(table, head, numeric))
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
     ids: list[str] = []
+    places = array("q")
     rows = chain(head, table.rows)
     while chunk := list(islice(rows, chunk_rows)):
         converter.start(chunk)
@@ -84,8 +78,17 @@ def read_table(table: Table, ports: Sequence[Port], columns: Sequence[str], opti
             parts[port.name].append(converter.convert(indices[port.name], port.dtype))
         if id_index is not None:
             ids += [cells[id_index].strip() for _, cells in chunk]
-    tensors = {port.name: _shaped(table, np.concatenate(parts.pop(port.name)), port) for port in ports}
-    return Dataset(tensors, ids or None, options.id_column or "row", converter.failures)
+        places.extend(place for place, _ in chunk)
+        first_cell = chunk[-1][1][0]
+    flat = {port.name: np.concatenate(parts.pop(port.name)) for port in ports}
+    summaries = [row for row, name in enumerate(ids) if totals.is_label(name)]
+    feeds_model = any(0 in fed for fed in indices.values())
+    numbers = [values for values in flat.values() if values.dtype != object]
+    if (totals.is_label(first_cell) and not feeds_model) or totals.ends_in_sums(numbers):
+        summaries.append(len(places) - 1)
+    failures = converter.failures | {row: f"{table.unit} {places[row]} {TOTALS}" for row in summaries}
+    tensors = {port.name: _shaped(table, flat[port.name], port) for port in ports}
+    return Dataset(tensors, ids or None, options.id_column or "row", failures, notes)
 
 
 def _find(table: Table, wanted: Sequence[str]) -> list[int]:
@@ -114,6 +117,22 @@ def _select(table: Table, wanted: Sequence[str], id_index: int | None) -> list[i
     return indices
 
 
+def _unchecked_order(table: Table, indices: list[int], options: TableOptions) -> list[str]:
+    """Where the table names its columns and the model does not, somebody must vouch for their order."""
+    if table.names is None or len(indices) == 1 or options.by_position:
+        return []
+    names = [table.names[index] for index in indices]
+    # Names like x1, x2 or r0c0, r0c1 show their own order.
+    numbered = len({re.sub(r"\d{1,9}", "0", name) for name in names}) == 1
+    numbers = [list(map(int, re.findall(r"\d{1,9}", name))) for name in names]
+    if numbered and all(before < after for before, after in pairwise(numbers)):
+        return []
+    doubt = f"the model stores no column names, so nothing confirms the order of {listed(names, 4)} in {table.path}"
+    if numbered or table.unit == "record" or not options.knows_model:
+        raise InputError(f"{doubt}; pass --columns with the names in the model's order, or else --by-position")
+    return [f"{doubt}. They are taken by position; pass --columns to match them by name"]
+
+
 def _assign(table: Table, ports: Sequence[Port], indices: list[int]) -> dict[str, list[int]]:
     """Deals the columns out to the inputs, in order."""
     widths = [row_width(port) or (len(indices) if len(ports) == 1 else 1) for port in ports]
@@ -121,7 +140,9 @@ def _assign(table: Table, ports: Sequence[Port], indices: list[int]) -> dict[str
         advice = (
             "give each input its own file with --input NAME=FILE"
             if len(ports) > 1
-            else "separate them by commas, semicolons or tabs, and name a column of IDs with --id-column"
+            else "name a column of IDs with --id-column, or the model's columns with --columns"
+            if len(indices) > sum(widths)
+            else "add the missing columns, and separate them by commas, semicolons or tabs"
         )
         raise InputError(
             f"{table.path} gives {len(indices)} value(s) a row, and the model takes {sum(widths)}; {advice}"
@@ -131,7 +152,7 @@ def _assign(table: Table, ports: Sequence[Port], indices: list[int]) -> dict[str
 
 
 def _decimal_mark(table: Table, head: Sequence[Row], numeric: Sequence[int]) -> str | None:
-    marks = evident_marks(cells[index] for _, cells in head for index in numeric if index < len(cells))
+    marks = evident_marks([cells[index] for _, cells in head for index in numeric if index < len(cells)])
     if len(marks) > 1:
         raise InputError(f"{table.path} has both decimal points and decimal commas; use one, or pass --decimal")
     return marks.pop() if marks else None
@@ -144,77 +165,3 @@ def _shaped(table: Table, values: np.ndarray, port: Port) -> np.ndarray:
         raise InputError(
             f"the rows of {table.path} do not fit input {port.name!r}, of shape {list(port.shape)}; use a .npy file"
         ) from None
-
-
-class _Converter:
-    """Turns cells into arrays, and notes the rows that cannot be read. Its messages never quote a cell."""
-
-    def __init__(self, table: Table, mark: str | None) -> None:
-        self.failures: dict[int, str] = {}
-        self._table = table
-        self._mark = mark
-        self._doubtful = "" if mark else ".," if table.point_may_group else ","
-        self._chunk: list[Row] = []
-        self._first = 0
-
-    def start(self, chunk: list[Row]) -> None:
-        """Moves on to the next chunk, and makes its rows as wide as the table."""
-        self._first += len(self._chunk)
-        self._chunk = chunk
-        if self._first + len(chunk) > MAX_ROWS:
-            raise InputError(f"{self._table.path} has more than {MAX_ROWS:,} rows; split it")
-        width = self._table.width
-        for row, (place, cells) in enumerate(chunk, self._first):
-            if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-                self.failures[row] = f"{self._table.unit} {place} has {len(cells)} cell(s), not {width}"
-                cells += [""] * (width - len(cells))
-
-    def convert(self, indices: list[int], dtype: str) -> np.ndarray:
-        cells = [cells[index] for _, cells in self._chunk for index in indices]
-        width = len(indices)
-        if dtype in TEXT_TYPES:
-            return np.array([cell.strip() for cell in cells], dtype=object).reshape(-1, width)
-        kind = np.int64 if "int" in dtype else np.float64
-        converted = np.zeros((len(self._chunk), width), kind)
-        if not self._convert_plain(cells, converted.reshape(-1)):
-            for row, values in enumerate(converted):
-                if not self._convert_plain(cells[row * width : (row + 1) * width], values):
-                    values[:] = [self._convert_cell(row, index, kind) for index in indices]
-        return converted
-
-    def _convert_plain(self, cells: list[str], values: np.ndarray) -> bool:
-        """Converts many cells at once, if all are plain numbers."""
-        text = "".join(cells)
-        if "_" in text or ("." in text and (self._mark == "," or "." in self._doubtful)):
-            return False
-        try:
-            values[:] = [cell.replace(",", ".") for cell in cells] if self._mark == "," else cells
-        except (ValueError, OverflowError):
-            return False
-        return True
-
-    def _convert_cell(self, row: int, index: int, kind: type) -> float:
-        place, cells = self._chunk[row]
-        cell = cells[index]
-        if any(mark in cell for mark in self._doubtful) and possible_marks(cell) - {"."}:
-            raise InputError(
-                f"{self._table.path}, {self._where(place, index)}: it is not clear whether the point or the comma "
-                "marks decimals; pass --decimal point or --decimal comma"
-            )
-        value = parse_number(cell, self._mark or ".")
-        if value is None:
-            problem = "is not a number"
-        elif kind is np.float64:
-            return float(value)
-        elif isnan(value):
-            problem = "is missing"
-        elif -(2**63) <= value < 2**63 and value == int(value):
-            return int(value)
-        else:
-            problem = "is not a whole number of 64 bits"
-        self.failures.setdefault(self._first + row, f"{self._where(place, index)} {problem}")
-        return 0
-
-    def _where(self, place: int, index: int) -> str:
-        column = repr(self._table.names[index][:60]) if self._table.names else index + 1
-        return f"{self._table.unit} {place}, column {column}"

@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from mpc_runtime.data.cells import TEXT_TYPES
 from mpc_runtime.data.dataset import Answers, Tensors, storable
 from mpc_runtime.data.description import row_shape
 from mpc_runtime.data.jobs import is_row_wise
-from mpc_runtime.data.tables import TEXT_TYPES, listed
+from mpc_runtime.data.tables import listed
 from mpc_runtime.errors import InputError
 from mpc_runtime.model.plan import Plan
 from mpc_runtime.service.files import Chunks, write_atomically

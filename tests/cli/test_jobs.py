@@ -50,6 +50,15 @@ def write_table(rows, changes=()):
     return "--input", "in.csv", "--id-column", "id"
 
 
+def test_a_client_must_vouch_for_the_order_of_columns_that_the_owner_did_not_name(cli, owner, client, name, rows):
+    cli("deploy", owner, "model.onnx", "--name", name)
+    table = write_table(rows)
+    assert "--by-position" in cli("infer", client, name, *table, status=2)
+    assert "Note: the model stores no column names" in cli("check", "model.onnx", *table)
+    cli("infer", client, name, *table, "--by-position", "-o", "out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), expected(rows[:, ::-1].copy()), atol=TOLERANCE)
+
+
 @pytest.mark.parametrize("batch_size", [1, 5, 100])
 def test_each_kind_of_bad_row_fails_alone(cli, client, name, rows, batch_size):
     # Unreadable, missing, out of range, and 40 x 30000, which overflows inside the model.

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -40,6 +42,20 @@ def test_grey_at_any_depth(tmp_path, name, image):
     np.testing.assert_array_equal(pixels(tmp_path, image, name), np.stack([GREY] * 3, -1))
 
 
+def tiff(bits, photometric, data):
+    """Pillow does not write these kinds."""
+    tags = {256: 8, 257: 6, 258: bits, 259: 1, 262: photometric, 273: 8, 278: 6, 279: len(data)}
+    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    return struct.pack("<2sHI", b"II", 42, 8 + len(data)) + data + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+def test_a_scan_with_twelve_bits_or_that_counts_from_white(tmp_path):
+    levels = GREY.ravel().astype(int)
+    (tmp_path / "a.tif").write_bytes(tiff(12, 1, bytes.fromhex("".join(f"{x * 4095 // 255:03x}" for x in levels))))
+    (tmp_path / "b.tif").write_bytes(tiff(16, 0, (65535 - levels * 257).astype("<u2").tobytes()))
+    np.testing.assert_array_equal(read(tmp_path).whole()["x"][..., 0], [GREY, GREY])
+
+
 def test_what_is_transparent_is_white(tmp_path):
     alpha = np.where(GREY > 127, 255, 0).astype(np.uint8)[..., None]
     got = pixels(tmp_path, Image.fromarray(np.concatenate([COLOUR, alpha], -1)))
@@ -78,6 +94,7 @@ def test_a_folder_lists_each_file_that_fails(tmp_path, monkeypatch):
     picture.save(tmp_path / "frames.gif", save_all=True, append_images=[picture.rotate(180)])
     picture.resize((20, 20)).save(tmp_path / "large.png")
     picture.convert("F").save(tmp_path / "float.tif")
+    (tmp_path / "link").symlink_to("sub")
     (tmp_path / "cut.png").write_bytes((tmp_path / "sub" / "good.png").read_bytes()[:90])
     for name in ("photo.heic", ".DS_Store", "Thumbs.db"):
         (tmp_path / name).write_text("no picture")
@@ -90,6 +107,7 @@ def test_a_folder_lists_each_file_that_fails(tmp_path, monkeypatch):
         "float.tif": "32-bit",
         "frames.gif": "frames",
         "large.png": "pixels",
+        "link": "not a plain file",
         "photo.heic": "not one of",
     }
     assert [dataset.ids[row] for row in failures] == list(causes)

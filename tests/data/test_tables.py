@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpc_runtime.data import csv_files, tables
+from mpc_runtime.data import cells, csv_files, tables
 from mpc_runtime.data.description import Description
 from mpc_runtime.data.readers import InputFiles
 from mpc_runtime.data.tables import TableOptions
@@ -96,6 +96,66 @@ def test_bad_rows_fail_alone_and_their_values_are_not_quoted(read, monkeypatch):
     }
 
 
+BODY = "id,age,body weight,income\na,34,71.5,12000\nb,58,,1234.5\nc,41,80.26,900\n"
+
+
+@pytest.mark.parametrize("id_column", ["id", None])
+@pytest.mark.parametrize(
+    "last",
+    [
+        "Total,133,151.76,14134.5",
+        "Grand Total:,,,14134.5",
+        ",133,151.8,14135",
+        "Yhteensä,,,14134.5",
+        "Average,44,76,4712",
+    ],
+)
+def test_a_row_of_totals_is_not_scored(read, last, id_column):
+    dataset = read(BODY + last, columns=COLUMNS, id_column=id_column)
+    assert list(dataset.failures) == [3] and "line 5 is a row of totals" in dataset.failures[3]
+
+
+def test_a_subtotal_is_known_by_its_id(read):
+    assert list(read(BODY + "Subtotal,133,151.76,14134.5\nd,1,2,3", columns=COLUMNS, id_column="id").failures) == [3]
+
+
+@pytest.mark.parametrize(
+    "text", ["1,2,3\n2,4,6\n3,6,9", "1,0,0\n0,1,0\n0,0,1\n1,1,1", "0,0,0\n" * 5, "1,1,1\n1,1,1\n1,1,1\n3,3,4"]
+)
+def test_examples_that_are_nearly_totals_are_scored(read, text):
+    assert not read(text).failures
+
+
+def test_an_order_that_nothing_confirms_is_never_taken_in_silence(read):
+    text = SAVED_AS["clean"]
+    assert "'age', 'body weight', 'income'" in read(text).notes[0]
+    with pytest.raises(InputError, match=r"--columns .* --by-position"):
+        read(text, knows_model=False)
+    for vouched in (read(text, knows_model=False, by_position=True), read(text, columns=COLUMNS, knows_model=False)):
+        assert (vouched.whole()["x"].tolist(), vouched.notes) == (VALUES, [])
+
+
+@pytest.mark.parametrize(("text", "suffix"), [("x1,x10,x2\n1,2,3", ".csv"), ('[{"a": 1, "b": 2, "c": 3}]', ".json")])
+def test_an_order_that_may_come_from_sorting_stops_even_the_owner(read, text, suffix):
+    with pytest.raises(InputError, match="--by-position"):
+        read(text, suffix=suffix)
+
+
+def test_numbered_columns_confirm_their_own_order(read):
+    assert not read("r0c1,r0c10,r1c0\n1,2,3", knows_model=False).notes
+
+
+def test_a_decimal_comma_does_not_change_the_numbers_of_json(read):
+    dataset = read('{"age": 1.234, "body weight": 2, "income": 3}', columns=COLUMNS, suffix=".json", decimal_mark=",")
+    assert dataset.whole()["x"].tolist() == [[1.234, 2, 3]]
+
+
+@pytest.mark.parametrize("depth", [65, 1_000_000])
+def test_deep_json_is_refused(read, depth):
+    with pytest.raises(InputError, match="nested"):
+        read("[" * depth + "1" + "]" * depth, suffix=".json")
+
+
 def test_whole_numbers_are_never_rounded(read):
     dataset = read("a\n1.5\nNA\n1e30\n2e3\n", [Port(name="x", value=0, dtype="int64", shape=("batch",))])
     rows, tensors, _ = dataset.take(range(4))
@@ -140,10 +200,16 @@ def test_a_table_that_cannot_be_read_names_the_cause(read, content, columns, mes
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(csv_files, "MAX_TABLE_BYTES"), (csv_files, "MAX_LINE_CHARACTERS"), (tables, "MAX_ROWS")]
+    ("module", "limit"),
+    [
+        (csv_files, "MAX_TABLE_BYTES"),
+        (csv_files, "MAX_LINE_CHARACTERS"),
+        (csv_files, "MAX_COLUMNS"),
+        (cells, "MAX_ROWS"),
+    ],
 )
 def test_limits(read, monkeypatch, module, limit):
-    monkeypatch.setattr(module, limit, 4)
+    monkeypatch.setattr(module, limit, 2)
     with pytest.raises(InputError, match=r"split it|use a \.npy"):
         read("1,2,3\n" * 5)
 
