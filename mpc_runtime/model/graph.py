@@ -28,6 +28,7 @@ ELEMENT_TYPES = {
     13: "uint64",
     16: "float32",
 }
+FLOAT, UINT8, INT64, BOOL, FLOAT16, DOUBLE = 1, 2, 7, 9, 10, 11
 
 
 @dataclass

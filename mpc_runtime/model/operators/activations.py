@@ -16,12 +16,12 @@ operator("LeakyRelu", learned={"alpha": 0.01}, factors=_SLOPE)(activations.leaky
 operator("PRelu", factors=_SLOPE)(activations.leaky_relu)
 operator("HardSigmoid", learned={"alpha": 0.2, "beta": 0.5}, factors=_SLOPE)(activations.hard_sigmoid)
 operator("HardSwish")(activations.hard_swish)
-operator("ThresholdedRelu", learned={"alpha": 1.0})(activations.thresholded_relu)
+operator("ThresholdedRelu", learned={"alpha": 1.0}, jumps=True)(activations.thresholded_relu)
 operator("Elu", learned={"alpha": 1.0}, factors=_SLOPE)(activations.elu)
 operator("ScaledElu", factors={1: elementwise, 2: elementwise}, internal=True)(activations.elu)
 operator("Softsign")(activations.softsign)
-operator("Softplus")(smooth.softplus)
-operator("Mish")(smooth.mish)
+operator("Softplus", approximate=True)(smooth.softplus)
+operator("Mish", approximate=True)(smooth.mish)
 operator("Tan", clear=np.tan)(activations.tan)
 operator("Sinh", clear=np.sinh)(activations.sinh)
 operator("Cosh", clear=np.cosh)(activations.cosh)
@@ -43,7 +43,7 @@ def celu(graph: Graph, step: Step, x: str, *, alpha: float = 1.0) -> None:
     graph.then(step, "ScaledElu", [x, graph.constant(alpha), graph.constant(1 / alpha)], step.outputs[0])
 
 
-@operator("Shrink", learned={"bias": 0.0, "lambd": 0.5})
+@operator("Shrink", learned={"bias": 0.0, "lambd": 0.5}, jumps=True)
 def shrink(x: Secret, bias: Value, lambd: Value) -> Secret:
     return (x - bias) * less(lambd, x) + (x + bias) * less(x, -lambd)
 

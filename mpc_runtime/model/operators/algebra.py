@@ -12,7 +12,7 @@ from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
 
 
-@operator("Einsum", clear=lambda *operands, equation: np.einsum(equation, *operands))
+@operator("Einsum", clear=lambda *operands, equation: np.einsum(equation, *operands), wraps=True)
 def onnx_einsum(*operands: Value, equation: str) -> Secret:
     context = next(x.context for x in operands if isinstance(x, Secret))
     return einsum(equation, *(x if isinstance(x, Secret) else Secret.from_public(context, x) for x in operands))

@@ -8,22 +8,22 @@ import numpy as np
 
 from mpc_runtime.model.graph import ELEMENT_TYPES, Graph, Step
 from mpc_runtime.model.operators.registry import operator
-from mpc_runtime.ops import integers, logic, rounding
+from mpc_runtime.ops import exponential, integers, logic, roots, rounding
 from mpc_runtime.ops.precise import stepped
 from mpc_runtime.ops.rounding import as_real
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
 
-operator("Abs", clear=np.abs)(logic.absolute)
-operator("Sign", clear=np.sign)(logic.sign)
+operator("Abs", clear=np.abs, wraps=True)(logic.absolute)
+operator("Sign", clear=np.sign, jumps=True)(logic.sign)
 
 
-@operator("Neg")
+@operator("Neg", wraps=True)
 def negate(x: Value) -> Value:
     return -x
 
 
-@operator("Sum")
+@operator("Sum", wraps=True)
 def total(first: Value, *others: Value) -> Value:
     return sum(others, first)
 
@@ -43,7 +43,7 @@ def smallest(*tensors: Value) -> Value:
     return functools.reduce(logic.smallest, tensors)
 
 
-def divide_public(a: Words, b: Words) -> Words:
+def _divide_public(a: Words, b: Words) -> Words:
     if a.dtype.kind == "f":
         return a / b
     if not b.all():
@@ -51,18 +51,28 @@ def divide_public(a: Words, b: Words) -> Words:
     return (a - np.fmod(a, b)) // b
 
 
-@operator("DivideIntegers", clear=divide_public, internal=True)
+@operator("Div", clear=_divide_public)
+def divide(a: Value, b: Value) -> Value:
+    return roots.divide(a, b)
+
+
+@operator("Pow", public_if_fixed=(1,), clear=lambda x, exponent: np.power(x, exponent).astype(x.dtype), wraps=True)
+def power(x: Secret, exponent: Value) -> Secret:
+    return exponential.power(x, exponent)
+
+
+@operator("DivideIntegers", clear=_divide_public, internal=True, wraps=True)
 def divide_integers(a: Secret, b: Secret) -> Secret:
     return integers.divide_whole(a, b)[0]
 
 
-@operator("Mod", clear=lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b))
+@operator("Mod", clear=lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b), jumps=True)
 def modulo(a: Secret, b: Secret, *, fmod: int = 0) -> Secret:
     return integers.remainder(a, b, floored=not fmod)
 
 
 def _register_rounding(name: str, secure: Callable[[Secret], Secret], clear: Callable[[Words], Words]) -> None:
-    @operator(name, clear=clear)
+    @operator(name, clear=clear, jumps=True)
     def rounded(x: Secret) -> Secret:
         return as_real(secure(x))
 
@@ -101,7 +111,7 @@ def bitwise_xor(a: Secret, b: Secret) -> Secret:
     return integers.bitwise_and(a, b) * -2 + a + b
 
 
-@operator("BitwiseNot", clear=np.invert)
+@operator("BitwiseNot", clear=np.invert, wraps=True)
 def bitwise_not(x: Secret) -> Secret:
     return -1 - x
 
@@ -110,6 +120,7 @@ def bitwise_not(x: Secret) -> Secret:
     "BitShift",
     choices={"direction": ("LEFT", "RIGHT")},
     clear=lambda x, count, direction: (np.left_shift if direction == "LEFT" else np.right_shift)(x, count),
+    wraps=True,
 )
 def bit_shift(x: Secret, count: Secret, *, direction: str) -> Secret:
     """A count that is negative, or that the integers' format cannot hold as a power of two, fails its row."""

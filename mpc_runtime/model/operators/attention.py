@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.errors import ShapeError, UnsupportedModelError
-from mpc_runtime.model.graph import Graph, Step
+from mpc_runtime.model.graph import BOOL, Graph, Step
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.ops import logic
 from mpc_runtime.ops.precise import at_most, room, with_fraction
@@ -34,7 +34,7 @@ def hidden_by(count: Secret) -> Secret:
     return bits[..., 2]
 
 
-@operator("MaskedSoftmax", internal=True)
+@operator("MaskedSoftmax", internal=True, approximate=True)
 def masked_softmax(
     x: Secret,
     hidden: Secret | None = None,
@@ -91,7 +91,7 @@ def attention(
 ) -> None:
     """A bool mask and a real one get an input each."""
     q, k, v, mask, past_key, past_value, lengths = (*inputs, *[""] * 4)[:7]
-    is_bool = bool(mask) and graph.element_type(mask) == 9
+    is_bool = bool(mask) and graph.element_type(mask) == BOOL
     bias, hidden = ("", graph.then(step, "Not", [mask])) if is_bool else (mask, "")
     attributes: dict[str, Any] = {
         "heads": [q_num_heads, kv_num_heads],
@@ -104,7 +104,7 @@ def attention(
     graph.steps[-1].outputs = step.outputs
 
 
-@operator("MaskedAttention", outputs=4, internal=True)
+@operator("MaskedAttention", outputs=4, internal=True, approximate=True)
 def masked_attention(
     q: Secret,
     k: Secret,

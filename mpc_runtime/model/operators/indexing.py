@@ -1,22 +1,17 @@
 """Operators that take or give indices."""
 
-import math
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.comparisons import onnx_argmax
 from mpc_runtime.model.operators.registry import operator
-from mpc_runtime.model.operators.windows import Ints, window_of
 from mpc_runtime.model.plan import within_limits
 from mpc_runtime.ops import indexing, logic
 from mpc_runtime.ops.comparison import argmax
 from mpc_runtime.ops.integers import remainder
-from mpc_runtime.ops.pooling import max_pool_labels
 from mpc_runtime.ops.rounding import as_real, is_integer, trunc
-from mpc_runtime.ops.shape import broadcast_to, move_axis, positions
+from mpc_runtime.ops.shape import broadcast_to, move_axis
 from mpc_runtime.ops.sorting import top_k
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
@@ -34,12 +29,12 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return indexing.gather_nd(x, indices, batch_dims)
 
 
-@operator("Scatter", "ScatterElements", public_if_fixed=(1,), choices=_REDUCTIONS)
+@operator("Scatter", "ScatterElements", public_if_fixed=(1,), choices=_REDUCTIONS, wraps=True)
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
     return indexing.scatter_elements(x, indices, updates, axis, reduction)
 
 
-@operator("ScatterND", public_if_fixed=(1,), choices=_REDUCTIONS)
+@operator("ScatterND", public_if_fixed=(1,), choices=_REDUCTIONS, wraps=True)
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     return indexing.scatter_nd(x, indices, updates, reduction)
 
@@ -66,7 +61,7 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis
     return indexing.gather_elements(x, broadcast_to(sources, x.shape), time_axis)
 
 
-@operator("OneHot", structure=(1,))
+@operator("OneHot", structure=(1,), jumps=True)
 def one_hot(indices: Value, depth: Words, values: Value, *, axis: int = -1) -> Value:
     """An index that is out of range marks nothing."""
     count = within_limits([*indices.shape, int(depth.item())])[-1]
@@ -105,45 +100,11 @@ def hardmax_of_rows(x: Secret, *, axis: int = 1) -> Secret:
     return hardmax(x.reshape(*x.shape[:axis], -1)).reshape(x.shape)
 
 
-@operator("TopK", lowering=True, outputs=2)
+@operator("TopK", lowering=True, outputs=2, jumps=True)
 def top_k_by_attribute(graph: Graph, step: Step, x: str, *, k: int, axis: int = -1) -> None:
     graph.steps.append(Step("TopK", 10, [x, graph.constant([k])], step.outputs, {"axis": axis}, step.label))
 
 
-@operator("TopK", since=10, structure=(1,), outputs=2)
+@operator("TopK", since=10, structure=(1,), outputs=2, jumps=True)
 def onnx_top_k(x: Secret, k: Words, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Secret, Secret]:
     return top_k(x, k.item(), axis, bool(largest))
-
-
-@operator("MaxPoolIndices", internal=True)
-def max_pool_indices(
-    x: Secret,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,
-    strides: Ints = (),
-) -> Secret:
-    window, labels = window_of(x, kernel_shape, strides, dilations, pads, auto_pad), positions(x.shape)
-    if storage_order:
-        labels = positions((*x.shape[:2], *x.shape[:1:-1])).transpose(0, 1, *range(x.ndim - 1, 1, -1))
-    return max_pool_labels(x, window.rounded_up(x.shape[2:]) if ceil_mode else window, labels)
-
-
-@operator("MaxUnpool", structure=(2,))
-def max_unpool(
-    x: Secret, indices: Secret, shape: Words | None = None, *, kernel_shape: Ints, pads: Ints = (), strides: Ints = ()
-) -> Value:
-    """An index must lie in the channel of its value, as those of MaxPool do."""
-    window = window_of(x, kernel_shape, strides, (), pads, "NOTSET")
-    axes = zip(x.shape[2:], window.strides, window.sizes, window.pads, strict=True)
-    sizes = within_limits([*x.shape[:2], *((n - 1) * stride + size - sum(pad) for n, stride, size, pad in axes)])
-    if shape is not None and tuple(shape.tolist()) != sizes:
-        raise UnsupportedModelError("ONNX's reference and ONNX Runtime disagree on a larger output_shape; pad instead")
-    planes, plane = math.prod(sizes[:2]), math.prod(sizes[2:])
-    places = indices.reshape(planes, -1) - np.arange(planes)[:, None] * plane
-    (places < 0).forbid()
-    return indexing.scatter_elements(np.zeros((planes, plane)), places, x.reshape(planes, -1), 1).reshape(sizes)

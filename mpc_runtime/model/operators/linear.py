@@ -8,22 +8,22 @@ from mpc_runtime.ops.shape import V, along_channels, move_axis
 from mpc_runtime.tensor.secret import Secret, Value
 
 
-@operator("Add")
+@operator("Add", wraps=True)
 def add(a: Value, b: Value) -> Value:
     return a + b
 
 
-@operator("Sub")
+@operator("Sub", wraps=True)
 def subtract(a: Value, b: Value) -> Value:
     return a - b
 
 
-@operator("Mul", factors={0: elementwise, 1: elementwise})
+@operator("Mul", factors={0: elementwise, 1: elementwise}, wraps=True)
 def multiply(a: Value, b: Value) -> Value:
     return a * b
 
 
-@operator("MatMul", factors={0: lambda rank: (rank - 1,), 1: lambda rank: (max(rank - 2, 0),)})
+@operator("MatMul", factors={0: lambda rank: (rank - 1,), 1: lambda rank: (max(rank - 2, 0),)}, wraps=True)
 def matmul(a: Value, b: Value) -> Value:
     return a @ b
 

@@ -7,9 +7,9 @@ from mpc_runtime.ops import logic
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
 
-operator("Equal")(logic.equal)
-operator("Less")(logic.less)
-operator("LessOrEqual")(logic.less_equal)
+operator("Equal", jumps=True)(logic.equal)
+operator("Less", jumps=True)(logic.less)
+operator("LessOrEqual", jumps=True)(logic.less_equal)
 operator("Not")(logic.logical_not)
 operator("And")(logic.logical_and)
 operator("Or")(logic.logical_or)
@@ -17,12 +17,12 @@ operator("Xor")(logic.logical_xor)
 operator("Where")(logic.select)
 
 
-@operator("Greater")
+@operator("Greater", jumps=True)
 def greater(a: Value, b: Value) -> Value:
     return logic.less(b, a)
 
 
-@operator("GreaterOrEqual")
+@operator("GreaterOrEqual", jumps=True)
 def greater_or_equal(a: Value, b: Value) -> Value:
     return logic.less_equal(b, a)
 

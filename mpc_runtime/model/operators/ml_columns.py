@@ -1,16 +1,14 @@
 """The ai.onnx.ml operators that prepare a table. Text reaches them as codes (model/tabular/text.py)."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from mpc_runtime.errors import UnsupportedModelError
-from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.operators.registry import Handler, operator
-from mpc_runtime.model.plan import ML_DOMAIN
+from mpc_runtime.model.graph import FLOAT, INT64, Graph, Step
+from mpc_runtime.model.operators.lowering import Lowering, ml_operator
+from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.ops import logic, roots
 from mpc_runtime.ops.comparison import amax, comparable
 from mpc_runtime.ops.lookup import take
@@ -18,34 +16,8 @@ from mpc_runtime.ops.normalization import standardize
 from mpc_runtime.ops.precise import at_most, room, times
 from mpc_runtime.ring.bilinear import MatrixProduct
 from mpc_runtime.ring.words import Words
-from mpc_runtime.tensor.formats import BIT, ZERO
+from mpc_runtime.tensor.formats import ZERO
 from mpc_runtime.tensor.secret import Secret, Value
-
-FLOAT, INT64 = 1, 7  # ONNX's element types
-_STANDARD_OPSET = 21
-
-
-def ml_operator(name: str, **traits: Any) -> Callable[[Handler], Handler]:
-    return operator(f"{ML_DOMAIN}.{name}", lowering=True, **traits)
-
-
-class Lowering:
-    """Appends standard operators for a step. An argument that is no name becomes a secret constant."""
-
-    def __init__(self, graph: Graph, step: Step) -> None:
-        self._graph, self._like = graph, replace(step, version=_STANDARD_OPSET)
-
-    def __call__(self, name: str, *inputs: Any, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self._graph.constant(each) for each in inputs]
-        return self._graph.then(self._like, name, names, **attributes)
-
-    def give(self, *results: str) -> None:
-        for result, output in zip(results, self._like.outputs, strict=False):
-            if output:
-                self._graph.then(self._like, "Identity", [result], output)
-
-    def real(self, x: str) -> str:
-        return x if self._graph.types.get(x) in (FLOAT, 11) else self("Cast", x, to=FLOAT)
 
 
 @ml_operator("Scaler")
@@ -180,25 +152,3 @@ def choose(matches: Secret, values: Secret) -> Secret:
     changes = values[:-1] - values[-1:]
     chosen = times(matches[..., None, :], changes[:, None], changes.bounds | ZERO, MatrixProduct())
     return (chosen.reshape(matches.shape[:-1]) + values[-1]).but(bounds=values.bounds)
-
-
-@operator("InputValues", internal=True)
-def input_values(views: Secret, *, view: int) -> Secret:
-    return views[..., view]
-
-
-@operator("InputMask", internal=True)
-def input_mask(views: Secret, *, view: int) -> Secret:
-    """Whatever the client's words are, this makes bits of them."""
-    return Secret(views.context, views[..., view].share, 0, BIT, views.origin, integer=True) >= 1
-
-
-@operator("NoneMissing", shape_only=True, internal=True)
-def none_missing(x: Value) -> Words:
-    return np.broadcast_to(False, x.shape)
-
-
-@operator("Present", internal=True)
-def present(x: Value, missing: Secret) -> Value:
-    missing.forbid()
-    return x

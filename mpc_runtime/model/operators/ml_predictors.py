@@ -7,7 +7,7 @@ import numpy as np
 
 from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.operators.ml_columns import Lowering, ml_operator
+from mpc_runtime.model.operators.lowering import TRANSFORMS, Lowering, ml_operator, transformed
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.model.tabular.forest import size_class
 from mpc_runtime.ops import logic, roots
@@ -17,15 +17,8 @@ from mpc_runtime.ops.shape import join
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret
 
-TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC")  # in the order of TreeEnsemble's numbers
 _SVM_CHOICES = {"post_transform": ("NONE",), "kernel_type": ("LINEAR", "POLY", "RBF", "SIGMOID")}
 _FEWEST_VECTORS = 32
-
-
-def transformed(then: Lowering, scores: str, transform: str) -> str:
-    if transform == "SOFTMAX":
-        return then("Softmax", scores, axis=-1)
-    return then("Sigmoid", scores) if transform == "LOGISTIC" else scores
 
 
 @operator("Label", internal=True)

@@ -1,4 +1,4 @@
-"""The tree ensembles of ai.onnx.ml. Each becomes a Forest step, which model/tabular/columns.py turns into Trees."""
+"""The tree ensembles of ai.onnx.ml. Each becomes a Forest step, which model/tabular/planting.py turns into Trees."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,8 +9,7 @@ import numpy as np
 from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.coding import KEY_BITS
 from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.operators.ml_columns import Lowering, ml_operator
-from mpc_runtime.model.operators.ml_predictors import TRANSFORMS, transformed
+from mpc_runtime.model.operators.lowering import TRANSFORMS, Lowering, ml_operator, transformed
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.model.plan import within_limits
 from mpc_runtime.model.tabular.forest import Branch, Forest, Mode

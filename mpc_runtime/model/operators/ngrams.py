@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from mpc_runtime.errors import UnsupportedModelError
-from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.operators.ml_columns import FLOAT, Lowering, match
+from mpc_runtime.model.graph import FLOAT, Graph, Step
+from mpc_runtime.model.operators.lowering import Lowering
+from mpc_runtime.model.operators.ml_columns import match
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.model.plan import within_limits
 from mpc_runtime.ops import logic

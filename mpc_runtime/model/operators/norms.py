@@ -1,35 +1,28 @@
-"""Norms, and the normalisations of images."""
+"""Norms and normalisations."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
+from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.linear import scale_channels
 from mpc_runtime.model.operators.reductions import Axes, register_reduction
 from mpc_runtime.model.operators.registry import elementwise, operator
-from mpc_runtime.model.operators.windows import window_of
 from mpc_runtime.ops.exponential import log, power
 from mpc_runtime.ops.logic import absolute, equal
 from mpc_runtime.ops.normalization import moments, standardize
 from mpc_runtime.ops.pooling import sum_pool
 from mpc_runtime.ops.reduction import over_axes
 from mpc_runtime.ops.roots import divide, rsqrt, sqrt
-from mpc_runtime.ops.rounding import as_real, floor, round_to_format
+from mpc_runtime.ops.rounding import as_real, floor
 from mpc_runtime.ops.shape import along_channels, move_axis
 from mpc_runtime.ops.softmax import log_sum_exp
 from mpc_runtime.ring.window import Window
 from mpc_runtime.tensor.secret import Secret
 
 _SCALE = {1: elementwise}
-
-
-def _raised(x: Secret, p: int) -> Secret:
-    return round_to_format(x * x) if p == 2 else absolute(x) if p == 1 else power(absolute(x), np.array(float(p)))
-
-
-def _root(x: Secret, p: int) -> Secret:
-    return sqrt(x) if p == 2 else x if p == 1 else power(x, np.array(1 / p))
 
 
 def _direction(x: Secret, axes: Axes) -> Secret:
@@ -52,8 +45,10 @@ def _log_sum_exp(x: Secret, axes: Axes) -> Secret:
     return over_axes(x, axes, lambda merged: log_sum_exp(merged, -1, True))
 
 
-register_reduction("ReduceL2", _length, lambda x, axes: np.sqrt((x * x).sum(axes)))
-register_reduction("RootMeanSquare", _root_mean_square, lambda x, axes: np.sqrt((x * x).mean(axes)), internal=True)
+register_reduction("ReduceL2", _length, lambda x, axes: np.sqrt((x * x).sum(axes)), approximate=True)
+register_reduction(
+    "RootMeanSquare", _root_mean_square, lambda x, axes: np.sqrt((x * x).mean(axes)), internal=True, approximate=True
+)
 register_reduction("ReduceLogSum", lambda x, axes: log(x.sum(axes)), lambda x, axes: np.log(x.sum(axes)))
 register_reduction("ReduceLogSumExp", _log_sum_exp, np.logaddexp.reduce)
 
@@ -67,33 +62,47 @@ def lp_normalization(x: Secret, *, axis: int = -1, p: int = 2) -> Secret:
     return divide(x, norm + equal(norm, np.array(0)))
 
 
-@operator("GlobalLpPool")
-def global_lp_pool(x: Secret, *, p: int = 2) -> Secret:
-    return _root(_raised(x, p).sum(range(2, x.ndim), keepdims=True), p)
+@operator("Standardize", outputs=3, internal=True, approximate=True)
+def standardize_axes(
+    x: Secret, *, epsilon: float, axes: Sequence[int] = (), axis: int = -1, centre: bool = True
+) -> tuple[Secret | None, ...]:
+    """Over `axes`, or else over all from `axis` on. The further outputs are the mean and 1 / deviation."""
+    return moments(x, tuple(axes or range(normalize_axis_index(axis, x.ndim), x.ndim)), epsilon, centre)
 
 
-@operator("LpPool", choices={"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")})
-def lp_pool(
-    x: Secret,
+@operator("LayerNormalization", lowering=True, outputs=3)
+def layer_normalization(
+    graph: Graph,
+    step: Step,
+    x: str,
+    scale: str,
+    bias: str = "",
     *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    p: int = 2,
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Secret:
-    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return _root(sum_pool(_raised(x, p), window.rounded_up(x.shape[2:]) if ceil_mode else window), p)
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> None:
+    standardized = graph.then(step, "Standardize", [x], axis=axis, epsilon=epsilon)
+    graph.steps[-1].outputs += step.outputs[1:]
+    scaled = graph.then(step, "Mul", [standardized, scale], "" if bias else step.outputs[0])
+    if bias:
+        graph.then(step, "Add", [scaled, bias], step.outputs[0])
 
 
-@operator("InstanceNormalization", factors=_SCALE)
+@operator("RMSNormalization", lowering=True)
+def rms_normalization(
+    graph: Graph, step: Step, x: str, scale: str, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> None:
+    standardized = graph.then(step, "Standardize", [x], axis=axis, epsilon=epsilon, centre=False)
+    graph.then(step, "Mul", [standardized, scale], step.outputs[0])
+
+
+@operator("InstanceNormalization", factors=_SCALE, approximate=True)
 def instance_normalization(x: Secret, scale: Secret, bias: Secret, *, epsilon: float = 1e-5) -> Secret:
     return scale_channels(standardize(x, tuple(range(2, x.ndim)), epsilon), scale, bias)
 
 
-@operator("GroupNormalization", factors=_SCALE)
+@operator("GroupNormalization", factors=_SCALE, approximate=True)
 def group_normalization(
     x: Secret, scale: Secret, bias: Secret, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Secret:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mpc_runtime.errors import UnsupportedModelError
-from mpc_runtime.model.graph import ELEMENT_TYPES, Graph, Step
+from mpc_runtime.model.graph import ELEMENT_TYPES, UINT8, Graph, Step
 from mpc_runtime.model.operators.registry import OPERATORS, elementwise, operator
 from mpc_runtime.ops import logic, rounding
 from mpc_runtime.ops.comparison import clip
@@ -15,7 +15,6 @@ from mpc_runtime.ops.shape import V, join
 from mpc_runtime.ring.words import Shape
 from mpc_runtime.tensor.secret import Secret, Value
 
-_UINT8 = 2
 _BOOST = 32  # scales are small, and the integers that they multiply leave room for more of their bits
 
 
@@ -40,13 +39,13 @@ def _saturated(count: Secret, zero: Value | None, dtype: str) -> Secret:
     return clip(count if zero is None else count + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-@operator("Quantize", factors={1: elementwise}, internal=True)
+@operator("Quantize", factors={1: elementwise}, internal=True, jumps=True)
 def quantize(x: Secret, inverse: Value, zero: Value | None, *, axis: int, block: int, dtype: str) -> Secret:
     count = rounding.round_even(x * _spread(inverse, x.shape, axis, block))
     return _saturated(count, None if zero is None else _spread(zero, x.shape, axis, block), dtype)
 
 
-@operator("QuantizeByRatio", internal=True)
+@operator("QuantizeByRatio", internal=True, jumps=True)
 def quantize_by_ratio(x: Secret, scale: Secret, zero: Value | None, *, axis: int, block: int, dtype: str) -> Secret:
     step = _spread(scale, x.shape, axis, block)
     count = _rounded_ratio(x, step, divide(x, step))
@@ -73,7 +72,7 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> None:
-    dtype = ELEMENT_TYPES[graph.element_type(zero) if zero else output_dtype or _UINT8]
+    dtype = ELEMENT_TYPES[graph.element_type(zero) if zero else output_dtype or UINT8]
     name = "Quantize" if scale in graph.constants else "QuantizeByRatio"
     if scale in graph.constants:
         with np.errstate(divide="ignore"):
@@ -106,7 +105,7 @@ def dequantize_linear(
     graph.then(step, "Identity", [dequantized(graph, step, x, scale, zero, axis, block_size)], step.outputs[0])
 
 
-@operator("DynamicQuantizeLinear", outputs=3)
+@operator("DynamicQuantizeLinear", outputs=3, jumps=True)
 def dynamic_quantize_linear(x: Secret) -> tuple[Secret, Secret, Secret]:
     flat = rounding.round_to_format(x).settle(signed=True).reshape(1, x.size)
     high, depth = (reduce_max(join([flat, -flat], 0), [1]).relu()[side] for side in (0, 1))

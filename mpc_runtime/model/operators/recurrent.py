@@ -78,7 +78,12 @@ def _last_axis(rank: int) -> tuple[int, ...]:
 
 
 @operator(
-    "Recurrent", factors={1: _last_axis, 2: _last_axis, 7: elementwise}, public_if_fixed=(4,), outputs=3, internal=True
+    "Recurrent",
+    factors={1: _last_axis, 2: _last_axis, 7: elementwise},
+    public_if_fixed=(4,),
+    outputs=3,
+    internal=True,
+    approximate=True,
 )
 def run_recurrent(
     x: Secret,

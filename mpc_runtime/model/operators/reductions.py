@@ -19,11 +19,11 @@ Axes = tuple[int, ...]
 
 
 def register_reduction(
-    name: str, secure: Callable[[Secret, Axes], Secret], clear: Callable[[Words, Axes], Any], internal: bool = False
+    name: str, secure: Callable[[Secret, Axes], Secret], clear: Callable[[Words, Axes], Any], **traits: bool
 ) -> None:
     """Either function may keep or drop the axes."""
 
-    @operator(name, structure=(1,), internal=internal)
+    @operator(name, structure=(1,), **traits)
     def reduce(
         x: Value, axes: Words | Sequence[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
@@ -40,17 +40,17 @@ def _mean(x: Secret, axes: Axes) -> Secret:
     return divide_whole(x.sum(axes), x.lift(math.prod(x.shape[axis] for axis in axes)))[0]
 
 
-register_reduction("ReduceSum", Secret.sum, np.sum)
+register_reduction("ReduceSum", Secret.sum, np.sum, wraps=True)
 register_reduction("ReduceMean", _mean, np.mean)
-register_reduction("ReduceProd", reduction.prod, np.prod)
+register_reduction("ReduceProd", reduction.prod, np.prod, wraps=True)
 register_reduction("ReduceMax", reduction.reduce_max, np.max)
 register_reduction("ReduceMin", reduction.reduce_min, np.min)
-register_reduction("ReduceL1", lambda x, axes: absolute(x).sum(axes), lambda x, axes: abs(x).sum(axes))
-register_reduction("ReduceSumSquare", lambda x, axes: (x * x).sum(axes), lambda x, axes: (x * x).sum(axes))
+register_reduction("ReduceL1", lambda x, axes: absolute(x).sum(axes), lambda x, axes: abs(x).sum(axes), wraps=True)
+register_reduction("ReduceSumSquare", lambda x, axes: (x * x).sum(axes), lambda x, axes: (x * x).sum(axes), wraps=True)
 
 
 def _register_running(name: str, secure: Callable[[Secret, int], Secret], clear: np.ufunc) -> None:
-    @operator(name, structure=(1,))
+    @operator(name, structure=(1,), wraps=True)
     def running(x: Value, axis: Words, *, exclusive: int = 0, reverse: int = 0) -> Value:
         (along,) = normalize_axis_tuple(axis.item(), x.ndim)
         x = flip(x, along) if reverse else x

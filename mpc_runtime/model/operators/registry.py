@@ -35,6 +35,9 @@ class Operator:
     choices: Mapping[str, Collection[Any]] = field(default_factory=dict)  # attributes with only some values supported
     learned: Mapping[str, float] = field(default_factory=dict)  # attributes that become the last inputs, by default
     clear: Callable[..., Any] | None = None  # runs instead where every input is public
+    wraps: bool = False  # an integer result may leave its type's range, and is then brought back into it
+    jumps: bool = False  # it changes at a threshold, so what leads to it is rounded to nearest, not at random
+    approximate: bool = False  # no exact value passes it, so what leads to it needs no such care
     shape_only: bool = False  # the result is public, whatever the inputs
     lowering: bool = False
     internal: bool = False  # lowerings may name it, and models may not

@@ -49,7 +49,7 @@ def deformable_convolution(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Secret:
-    window = window_of(x, kernel_shape or w.shape[2:], strides, dilations, pads, "NOTSET")
+    window = window_of(x, kernel_shape or w.shape[2:], strides, dilations, pads)
     outputs, images, rank = window.output(x.shape[2:]), x.shape[0] * offset_group, x.ndim - 2
     taps, pixels = (np.indices(shape).reshape(rank, -1) for shape in (window.sizes, outputs))
     shifts = offset.reshape(images, taps.shape[1], rank, pixels.shape[1])

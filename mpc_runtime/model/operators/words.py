@@ -4,21 +4,20 @@ Those with an ONNX name take that operator's inputs and attributes.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from mpc_runtime.errors import InputError, ShapeError
 from mpc_runtime.model.operators.registry import operator
+from mpc_runtime.model.operators.windows import Ints, explicit_window
 from mpc_runtime.model.plan import EXACT_DOMAIN, within_limits
 from mpc_runtime.ops import words
-from mpc_runtime.ring import bilinear
-from mpc_runtime.ring.window import Window
+from mpc_runtime.ring import bilinear, patches
 from mpc_runtime.tensor.fixed import Context, Origin, common_origin, public_bounds
 from mpc_runtime.tensor.formats import Bounds, Format
 from mpc_runtime.tensor.secret import Secret, Value
 from mpc_runtime.tensor.wrapping import Wrapping, join
 
-Ints = Sequence[int]
 Handler = Callable[..., Wrapping]
 
 
@@ -65,10 +64,6 @@ def _pairs(pads: Ints) -> tuple[tuple[int, int], ...]:
     return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
 
 
-def _window(sizes: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
-    return Window(tuple(sizes), tuple(strides), tuple(dilations), _pairs(pads))
-
-
 def _along_first(*_: Value, axis: int) -> bool:
     return axis == 0
 
@@ -102,14 +97,14 @@ def matmul(a: Wrapping, b: Wrapping) -> Wrapping:
 def conv(
     x: Wrapping, w: Wrapping, *, kernel_shape: Ints, strides: Ints, dilations: Ints, pads: Ints, group: int
 ) -> Wrapping:
-    return x.product(bilinear.Convolution(_window(kernel_shape, strides, dilations, pads), group), w)
+    return x.product(bilinear.Convolution(explicit_window(kernel_shape, strides, dilations, pads), group), w)
 
 
 @_on_words("ConvTranspose", _second_has_rows)
 def conv_transpose(
     x: Wrapping, w: Wrapping, *, kernel_shape: Ints, strides: Ints, dilations: Ints, pads: Ints, group: int
 ) -> Wrapping:
-    return x.product(bilinear.TransposedConvolution(_window(kernel_shape, strides, dilations, pads), group), w)
+    return x.product(bilinear.TransposedConvolution(explicit_window(kernel_shape, strides, dilations, pads), group), w)
 
 
 @_on_words("Concat", _along_first)
@@ -123,7 +118,7 @@ def pad(x: Wrapping, *, pads: Ints) -> Wrapping:
     if min(pads) < 0:
         raise ShapeError(f"the padding {pairs} is negative")
     within_limits([size + sum(pair) for size, pair in zip(x.share.shape, pairs, strict=True)])
-    return x.map(lambda words: bilinear.pad(words, pairs), terms=1)
+    return x.map(lambda words: patches.pad(words, pairs), terms=1)
 
 
 @_on_words("SumAlong", _along_first)

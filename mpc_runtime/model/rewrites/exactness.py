@@ -1,33 +1,22 @@
 """Rewrites that keep integers exact, and that keep rounding noise away from operators that jump at a threshold."""
 
+from typing import Literal
+
 import numpy as np
 
 from mpc_runtime.model.graph import ELEMENT_TYPES, Graph, Step
+from mpc_runtime.model.operators import find_operator
 from mpc_runtime.model.operators.exact import LOW_PART_BITS
 from mpc_runtime.model.rewrites.spelled import Reader, become
 from mpc_runtime.model.structure import private_values, reachable, sources
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_MAY_OVERFLOW = _names(
-    "Abs Add BitShift BitwiseNot CumProd CumSum DivideIntegers Einsum MatMul Mul Neg Pow ReduceL1 ReduceProd ReduceSum "
-    "ReduceSumSquare ScatterElements ScatterND Sub Sum"
-)
 _ROOTS = {"ReduceSum": "ReduceL2", "ReduceSumSquare": "ReduceL2", "ReduceMean": "RootMeanSquare"}
 _WRAPPING_TYPES = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")  # C leaves the others' overflow undefined
-_JUMPS = _names(
-    "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod OneHot Quantize Round Shrink Sign "
-    "ThresholdedRelu TopK DynamicQuantizeLinear QuantizeByRatio"
-)
-# What lies behind these is only approximate by the time that it has passed them.
-_APPROXIMATE = _names(
-    "Attention Conv ConvTranspose Cos Erf Exp Gelu GroupNormalization InstanceNormalization InverseRoot "
-    "LayerNormalization Log LogSoftmax MaskedSoftmax Mish RMSNormalization Recurrent Sigmoid Silu Sin Softmax Softplus "
-    "ReduceL2 RootMeanSquare Standardize Tanh"
-)
+
+
+def _has(step: Step, trait: Literal["wraps", "jumps", "approximate"]) -> bool:
+    operator = find_operator(step.operator, step.version)
+    return operator is not None and getattr(operator, trait)
 
 
 def _dtype(graph: Graph, name: str) -> str:
@@ -47,21 +36,19 @@ def match_integer_types(graph: Graph) -> None:
         dtype = _dtype(graph, step.outputs[0])
         if step.operator == "Div" and "int" in dtype:
             step.operator = "DivideIntegers"
-        if (step.operator in _MAY_OVERFLOW and dtype in _WRAPPING_TYPES) or (
-            step.operator == "Shrink" and "int" in dtype
-        ):
+        if (_has(step, "wraps") and dtype in _WRAPPING_TYPES) or (step.operator == "Shrink" and "int" in dtype):
             _followed_by(graph, step, "Cast", to=graph.types[step.outputs[0]])
         else:
             graph.steps.append(step)
 
 
 def _jumps(step: Step) -> bool:
-    return step.operator in _JUMPS or (step.operator == "Cast" and "float" not in ELEMENT_TYPES[step.attributes["to"]])
+    return _has(step, "jumps") or (step.operator == "Cast" and "float" not in ELEMENT_TYPES[step.attributes["to"]])
 
 
 def round_before_jumps(graph: Graph) -> None:
     """A cut rounds at random, so that 3 may become 2.99998 and floor to 2. On the way to a jump, round to nearest."""
-    exact = {name for step in graph.steps if step.operator not in _APPROXIMATE for name in step.outputs}
+    exact = {name for step in graph.steps if not _has(step, "approximate") for name in step.outputs}
     edges = {name: given for name, given in sources(graph).items() if name in exact}
     delicate = reachable((name for step in graph.steps if _jumps(step) for name in step.inputs), edges)
     delicate &= private_values(graph)

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from mpc_runtime.errors import UnsupportedModelError
-from mpc_runtime.model.graph import Graph, Step
+from mpc_runtime.model.graph import DOUBLE, FLOAT, FLOAT16, Graph, Step
 from mpc_runtime.model.passes import drop_unused
 from mpc_runtime.model.plan import Port
+from mpc_runtime.model.tabular.columns import MOVES
 
-_MOVES = ("Concat", "Reshape", "Flatten", "Gather", "Select", "Slice", "Squeeze", "Unsqueeze", "SelectByMatrix")
 _KEEP_MISSING = ("Add", "Sub", "Mul", "Div")
-_REAL_TYPES = (1, 10, 11)
+_REAL_TYPES = (FLOAT, FLOAT16, DOUBLE)
 
 
 def _carried(graph: Graph, step: Step) -> list[str]:
     """The inputs whose missing values are missing in the result too."""
-    if step.operator in _MOVES:
+    if step.operator in MOVES:
         return step.inputs[: None if step.operator == "Concat" else 1]
     with_constant = step.operator in _KEEP_MISSING and step.inputs[1] in graph.constants
     kept = with_constant or (step.operator == "Cast" and step.attributes["to"] in _REAL_TYPES)
@@ -81,7 +81,7 @@ class _Masks:
             step.operator, step.inputs = ("Where", filled) if filled else ("Identity", step.inputs[:1])
         elif absorbs and given[0] in masks:
             step.operator, step.inputs = "Identity", [masks[given[0]]]
-        elif step.operator in _MOVES and any(name in masks for name in carried):
+        elif step.operator in MOVES and any(name in masks for name in carried):
             inputs = [masks.get(name) or graph.then(step, "NoneMissing", [self.value(name)]) for name in carried]
             masks[step.outputs[0]] = graph.then(
                 step, step.operator, inputs + step.inputs[len(carried) :], **step.attributes

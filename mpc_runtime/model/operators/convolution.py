@@ -1,4 +1,4 @@
-"""Transposed convolution, and the sum of patches into images."""
+"""Convolution, its transpose, and the sum of patches into images."""
 
 import math
 from dataclasses import replace
@@ -7,12 +7,28 @@ from typing import Any
 from mpc_runtime.errors import UnsupportedModelError
 from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.operators.registry import operator
-from mpc_runtime.model.operators.windows import PADDINGS, Ints, explicit_window
+from mpc_runtime.model.operators.windows import PADDINGS, Ints, explicit_window, window_of
 from mpc_runtime.model.plan import within_limits
-from mpc_runtime.ops.convolution import col2im, convolve_transposed
+from mpc_runtime.ops.convolution import col2im, convolve, convolve_transposed
 from mpc_runtime.ring.window import Window
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret
+
+
+@operator("Conv", factors={1: lambda rank: tuple(range(1, rank))}, choices=PADDINGS, approximate=True)
+def conv(
+    x: Secret,
+    w: Secret,
+    b: Secret | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Secret:
+    return convolve(x, w, window_of(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad), group, b)
 
 
 @operator("ConvTranspose", lowering=True, choices=PADDINGS)
@@ -41,12 +57,12 @@ def split_groups(
     graph.then(step, operator_name, [x, w, b], step.outputs[0], **step.attributes)
 
 
-@operator("ConvTransposeInGroups", factors={1: lambda rank: (1, *range(3, rank))}, internal=True)
+@operator("ConvTransposeInGroups", factors={1: lambda rank: (1, *range(3, rank))}, internal=True, approximate=True)
 def conv_transpose_in_groups(x: Secret, w: Secret, b: Secret | None = None, **attributes: Any) -> Secret:
     return conv_transpose(x, w.reshape(math.prod(w.shape[:2]), *w.shape[2:]), b, **attributes)
 
 
-@operator("ConvTransposeOfSecrets", internal=True)
+@operator("ConvTransposeOfSecrets", internal=True, approximate=True)
 def conv_transpose(
     x: Secret,
     w: Secret,
