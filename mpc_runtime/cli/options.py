@@ -62,6 +62,13 @@ def _numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
 
+def _padding(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, float] | None:
+    try:
+        return {name: float(value) for name, value in (text.rsplit("=", 1) for text in given)} or None
+    except ValueError:
+        raise click.BadParameter("give an input's name, = and a number, as in attention_mask=0") from None
+
+
 role_folder = click.argument("folder", metavar="DIR", type=FOLDER)
 protocol = click.option(
     "--protocol",
@@ -94,6 +101,12 @@ formats = group(
     ),
     public_inputs=option(
         "--public-input", multiple=True, metavar="NAME", help="Clients send this input, such as a shape, in the clear."
+    ),
+    padding=option(
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_padding,
+        help="Lengthen this input with VALUE to fit a dealer's material. That must not change the answer.",
     ),
 )
 

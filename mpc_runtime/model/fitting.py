@@ -7,29 +7,57 @@ lengthened only with the values that the model's owner has declared. Each evalua
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from mpc_runtime.engines.assisted.party import HELPER
 from mpc_runtime.engines.protocol import Arrays
-from mpc_runtime.errors import ModelError
+from mpc_runtime.errors import InputError, ModelError, MpcError
 from mpc_runtime.model.plan import UNNAMED, Plan, Port, Request
 from mpc_runtime.model.runner import LoadedModel
-from mpc_runtime.model.sharing import FRACTIONS
+from mpc_runtime.model.sharing import FRACTIONS, encode_input
 from mpc_runtime.ring.words import Ring, Words, spans
 from mpc_runtime.transport.channel import Channel, Link
 from mpc_runtime.transport.lockstep import in_lockstep
 
-PADDING_NOTE = "padding"
 UNITS_AT_ONCE = 256  # each takes a thread
+
+
+def paddable(plan: Plan) -> list[str]:
+    """The inputs that have a length to pad, if each output names its dynamic axes after theirs and can be cut back."""
+
+    def lengths(*ports: Port) -> set[str]:
+        return {size for port in ports for size in port.shape[1:] if isinstance(size, str)}
+
+    known = lengths(*(port for port in plan.inputs if not port.public)) - {UNNAMED}
+    if not lengths(*plan.outputs) <= known or any(port.any_rank for port in plan.outputs):
+        return []
+    return [
+        port.name for port in plan.inputs if lengths(port) and not (port.public or port.views or port.dtype == "str")
+    ]
+
+
+def with_padding(plan: Plan, padding: Mapping[str, float]) -> Plan:
+    if wrong := [name for name in padding if name not in paddable(plan)]:
+        raise InputError(
+            f"{wrong[0]!r} cannot be padded, and the inputs that can are {paddable(plan)}. Such an input is secret and "
+            "has a dynamic axis after its first, and the outputs' dynamic axes must be named like the inputs'"
+        )
+    for port in plan.inputs:
+        try:
+            encode_input(Ring(plan.ring), port, np.array([padding.get(port.name, 0)], float))
+        except (MpcError, OverflowError):
+            raise InputError(
+                f"{port.name!r} cannot be padded with {padding[port.name]}; give a {port.dtype} value in its range"
+            ) from None
+    ports = (replace(port, padding=float(padding[port.name])) if port.name in padding else port for port in plan.inputs)
+    return replace(plan, inputs=tuple(ports))
 
 
 @dataclass(frozen=True)
 class Fitting:
     plan: Plan
-    notes: Mapping[str, Any]
     request: Request
 
     def choose(self, stock: Sequence[tuple[Request, int]]) -> list[int] | None:
@@ -71,13 +99,6 @@ class Fitting:
         )
 
     @property
-    def _padding(self) -> dict[str, float]:
-        try:
-            return msgspec.convert(self.notes.get(PADDING_NOTE, {}), dict[str, float])
-        except msgspec.ValidationError:
-            raise ModelError(f"the note {PADDING_NOTE!r} must give a number for each input; deploy again") from None
-
-    @property
     def _lengths(self) -> dict[str, int]:
         """The request's size along each named axis."""
         ports, shapes = self.plan.inputs, self.request.shapes
@@ -87,19 +108,14 @@ class Fitting:
     def _fits(self, unit: Request) -> bool:
         if unit.public != self.request.public:
             return False
+        padded = {port.name for port in self.plan.inputs if port.padding is not None}
         for name, shape in self.request.shapes.items():
             room = unit.shapes[name]
             if len(room) != len(shape) or room[:1] != ((unit.rows,) if self._divisible else shape[:1]):
                 return False
-            if room[1:] != shape[1:] and not (self._may_pad(name) and np.greater_equal(room[1:], shape[1:]).all()):
+            if room[1:] != shape[1:] and not (name in padded and np.greater_equal(room[1:], shape[1:]).all()):
                 return False
         return True
-
-    def _may_pad(self, name: str) -> bool:
-        """Only if the outputs name their dynamic axes after the inputs', so that they can be cut back."""
-        outputs = self.plan.outputs
-        dynamic = {size for port in outputs for size in port.shape[1:] if isinstance(size, str)}
-        return name in self._padding and dynamic <= set(self._lengths) and not any(port.any_rank for port in outputs)
 
     def _cover(self, stock: Mapping[int, tuple[int, int]]) -> list[int]:
         """The largest units that the rows fill, and then the smallest that holds the rest."""
@@ -128,8 +144,8 @@ class Fitting:
     def _padded(self, party: int, port: Port, x: Words, shape: Sequence[int]) -> Words:
         if x.shape == shape:
             return x
-        assert port.format is not None
-        value = self._padding[port.name] if party == 0 else 0
+        assert port.format is not None and port.padding is not None
+        value = port.padding if party == 0 else 0
         padded = np.full(shape, Ring(self.plan.ring).encode(value, port.format.fraction), x.dtype)
         padded[tuple(map(slice, x.shape))] = x
         return padded

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import InputError, ModelError, MpcError, ShapeError
+from mpc_runtime.model.fitting import with_padding
 from mpc_runtime.model.noise import check_noise
 from mpc_runtime.model.noise.probing import TRIAL_SIZES
 from mpc_runtime.model.onnx_file import Source, read_model
@@ -43,6 +44,8 @@ def load_model(source: Source, options: Options) -> Model:
     except ValueError as error:
         raise ModelError(f"the model's weights do not fit together ({error}); export it again") from None
     model = make_model(graph, options)
+    if options.padding:
+        model = dataclasses.replace(model, plan=with_padding(model.plan, options.padding))
     if all(
         not (port.any_rank or port.public) and all(isinstance(size, int) for size in port.shape)
         for port in model.plan.inputs

@@ -26,10 +26,15 @@ class Options:
     fraction_bits: int | None = None
     calibrate: Samples | None = None
     public_inputs: Sequence[str] = ()  # those that an operator needs as structure, such as a shape
+    padding: Mapping[str, float] | None = None  # what lengthens each input to fit a dealer's material
 
     def __post_init__(self) -> None:
         if not isinstance(self.public_inputs, list | tuple):
             raise InputError(f"public_inputs takes a list of names, not {self.public_inputs!r}")
+        if self.padding is not None and not (
+            isinstance(self.padding, Mapping) and all(isinstance(value, Real) for value in self.padding.values())
+        ):
+            raise InputError(f"padding takes a dictionary with a number for each input's name, not {self.padding!r}")
         if not isinstance(self.ring, int) or self.ring not in (32, 64):
             raise InputError(f"the ring has 32 or 64 bits, not {self.ring!r}")
         if self.range is not None and not (isinstance(self.range, Real) and 1 <= self.range < 2.0**self.ring):

@@ -55,6 +55,7 @@ class Port(Record, frozen=True):
     views: tuple[View, ...] = ()
     categories: tuple[int, ...] = ()  # the only texts that an input may hold, if any other fails the model
     keys: tuple[int | str, ...] = ()  # of an output that has a dictionary for each row
+    padding: float | None = None  # the owner's claim: an input that is lengthened with this gives the same answer
 
     def shared_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return (*shape, len(self.views)) if self.views else tuple(shape)

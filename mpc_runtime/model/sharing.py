@@ -103,18 +103,18 @@ def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, 
 
 def _encode_views(ring: Ring, port: Port, array: Words) -> Words:
     if not port.views:
-        return _encode(ring, port, array)
+        return encode_input(ring, port, array)
     missing = np.isnan(array)
 
     def view(kind: View) -> Words:
         if kind == "value":
-            return _encode(ring, port, np.where(missing, 0, array) if "missing" in port.views else array)
+            return encode_input(ring, port, np.where(missing, 0, array) if "missing" in port.views else array)
         return ring.encode(missing if kind == "missing" else coding.key_view(port, array, kind == "high"), 0)
 
     return np.stack(list(map(view, port.views)), -1)
 
 
-def _encode(ring: Ring, port: Port, array: Words) -> Words:
+def encode_input(ring: Ring, port: Port, array: Words) -> Words:
     assert port.format is not None
     if not np.isfinite(array).all():
         where = first_place(~np.isfinite(array))

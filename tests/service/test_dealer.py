@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from harness import assert_right, eventually, expected, free_address, mlp, raw_session, rows, state
-from support import f32, make_model
+from support import f32, make_model, onnx_runtime
 
 import mpc_runtime as mpc
 from mpc_runtime.cli.root import root
@@ -18,6 +18,7 @@ from mpc_runtime.model.plan import Request
 from mpc_runtime.model.runner import estimate
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import Body
+from mpc_runtime.service.party.stock import Series
 from mpc_runtime.service.party_pb2 import Call, Empty
 
 MODEL = mlp()
@@ -163,12 +164,59 @@ def test_a_short_sequence_is_padded_only_as_its_owner_declared(served):
     with pytest.raises(mpc.InputError, match="--shape x="):
         served.deal(2)
     served.deal(2, shapes={"x": (1, 8)})
-    with pytest.raises(mpc.MaterialError, match="--shape x=2,3"):
+    with pytest.raises(mpc.MaterialError, match=r"--shape x=2,3.*`--padding x=VALUE`"):
         served.model.infer(inputs)
-    served.deploy(model, notes={"padding": {"x": -1000}})
+    served.deploy(model, padding={"x": -1000})
     assert not served.units(0)
     served.deal(2, shapes={"x": (1, 8)})
     np.testing.assert_allclose(served.model.infer(inputs).outputs["y"], expected(model, inputs), atol=1e-3, strict=True)
+
+
+def attention():
+    """One head over embedded tokens, and the mean of the positions that the mask keeps."""
+    rng, ids = np.random.default_rng(0), np.zeros((1, 5), np.int64)
+    weights = {"table": f32(rng.normal(size=(20, 8))), "w": f32(rng.normal(size=(8, 8)) / 4)}
+    body = """
+        one = Constant<value_float=1.0>() low = Constant<value_float=-10000.0>() axis = Constant<value_ints=[1]>()
+        e = Gather(table, input_ids) q = MatMul(e, w) k = Transpose<perm=[0, 2, 1]>(e) s = MatMul(q, k)
+        kept = Cast<to=1>(attention_mask) row = Unsqueeze(kept, axis) hidden = Sub(one, row) bias = Mul(hidden, low)
+        masked = Add(s, bias) p = Softmax(masked) y = MatMul(p, e) pooled = MatMul(row, y)
+    """
+    model = make_model(body, {"input_ids": ids, "attention_mask": ids}, weights, outputs="y, pooled", dynamic=True)
+    for port in (*model.graph.input, model.graph.output[0]):
+        port.type.tensor_type.shape.dim[1].dim_param = "length"
+    del model.graph.value_info[:]
+    return model
+
+
+def test_a_transformer_is_padded_behind_its_mask_from_the_command_line(served, tmp_path):
+    model, folder, padding = attention(), served.cluster.folder, "--padding input_ids=0 --padding attention_mask=0"
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    for command in (
+        f"deploy {folder}/owner {tmp_path}/model.onnx --name {served.name} {padding}",
+        f"deal {folder}/dealer {served.name} --units 3 --shape input_ids=1,12 --shape attention_mask=1,12",
+    ):
+        assert CliRunner().invoke(root, command.split()).exit_code == 0
+    for ids, mask in ([[3, 7, 19], [5, 1, 0]], [[1, 1, 1], [1, 1, 0]]), ([[9] * 11], [[1] * 11]):
+        inputs = {"input_ids": np.array(ids), "attention_mask": np.array(mask)}
+        outputs = served.client.model(served.name).infer(inputs).outputs
+        for name, values in onnx_runtime(model, inputs).items():
+            np.testing.assert_allclose(outputs[name], values, atol=5e-3, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("padding", "message"),
+    [
+        ({"mask": 0}, "the inputs that can are .'input_ids', 'attention_mask'."),
+        ({"input_ids": 0.5}, "cannot be padded with 0.5"),
+        ({"input_ids": float("nan")}, "cannot be padded with nan"),
+        ({"input_ids": 2**40}, "in its range"),
+        ({"input_ids": "0"}, "a number for each"),
+    ],
+)
+def test_padding_that_cannot_work_is_refused_when_the_model_is_shared(pair, padding, message):
+    with pytest.raises(mpc.InputError, match=message):
+        pair.deploy(attention(), padding=padding)
 
 
 def test_concurrent_requests_spend_one_unit_each(served):
@@ -201,22 +249,39 @@ def test_a_party_restored_from_a_backup_uses_nothing_twice(served, party, tmp_pa
     assert not served.units(0) and not served.units(1)
 
 
+def test_both_parties_restored_from_backups_use_nothing_twice(served, tmp_path):
+    folders = [state(served.cluster, party) / "models" / served.name for party in (0, 1)]
+    served.deal(3)
+    for party, folder in enumerate(folders):
+        shutil.copytree(folder, tmp_path / str(party))
+    served.serves(2)
+    for party, folder in enumerate(folders):
+        shutil.rmtree(folder)
+        shutil.copytree(tmp_path / str(party), folder)
+    served.deal(1)
+    served.serves()
+    assert not [path for folder in folders for path in folder.rglob("*") if path.suffix in (".unit", ".stamp")]
+    served.is_out()
+
+
 @pytest.mark.parametrize("first", [0, 1])
-def test_a_request_between_two_restores_saves_the_marks_of_every_shape(served, first, tmp_path):
+def test_a_request_between_two_rolled_back_disks_saves_the_marks_of_every_shape(served, first, tmp_path):
     folders = [state(served.cluster, party) / "models" / served.name for party in (0, 1)]
 
-    def restore(party):
+    def roll_back(party):
         shutil.rmtree(folders[party])
         shutil.copytree(tmp_path / str(party), folders[party])
+        for path in served.units(party):  # a snapshot keeps the files' change times
+            Series(path.parent).stamp(path.stem)
 
     served.deal(1)
     served.deal(1, rows=4)
     for party, folder in enumerate(folders):
         shutil.copytree(folder, tmp_path / str(party))
     served.serves(1)
-    restore(first)
+    roll_back(first)
     served.serves(4)
-    restore(1 - first)
+    roll_back(1 - first)
     served.is_out()
 
 

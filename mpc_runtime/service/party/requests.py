@@ -230,6 +230,6 @@ def _run(party: Party, job: Job, channel: Channel, streams: Mapping[int, Stream]
     model.check(job.request, inputs)
     with spending.spent(party, card, job.request, streams[1 - party.number]) as units:
         if units[0][0] != job.request:
-            return Fitting(card.plan, card.notes, job.request).run(model, party.number, channel, units, inputs)
+            return Fitting(card.plan, job.request).run(model, party.number, channel, units, inputs)
         channel.connect(HELPER, units[0][1])
         return model.run(channel, job.request, inputs, consume=True)

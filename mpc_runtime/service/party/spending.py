@@ -2,7 +2,7 @@
 
 Party 0 proposes units, for one request at a time. Party 1 takes them only if all are above its own marks; otherwise
 party 0 drops what party 1 has spent or lost, and proposes again. Both marks are on disk before either sends
-anything masked.
+anything masked. A mark can go back with a backup, so one party at least must hold the very file that was dealt.
 """
 
 import json
@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from mpc_runtime.errors import MaterialError, PartyError, StorageError
-from mpc_runtime.model.fitting import UNITS_AT_ONCE, Fitting
-from mpc_runtime.model.plan import Request
+from mpc_runtime.model.fitting import UNITS_AT_ONCE, Fitting, paddable
+from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.runner import BUFFER_BYTES
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import Body
@@ -38,6 +38,7 @@ class _Position(msgspec.Struct):
     marks: dict[str, str]
     units: _Units
     accepted: bool = False
+    copies: _Units = []  # those of the proposal that are not party 0's original files
 
 
 def memory_needed(party: Party, loaded: Loaded, request: Request) -> int:
@@ -77,7 +78,8 @@ def _propose(party: Party, card: ModelCard, request: Request, peer: Stream, clea
             series = party.stock.series(card.name, card.version)
             held = {name: each.units() for name, each in series.items()}
             units = _choose(card, request, series, held)
-            _send(peer, _Position({name: each.mark for name, each in series.items()}, units))
+            marks = {name: each.mark for name, each in series.items()}
+            _send(peer, _Position(marks, units, copies=_copies(series, units)))
             answer = _receive(peer)
             if answer.accepted:
                 taken = _take(party, series, units, cleanup)
@@ -97,13 +99,25 @@ def _consider(party: Party, card: ModelCard, request: Request, peer: Stream, cle
         with party.stock.exclusively():
             series = party.stock.series(card.name, card.version)
             _skip_to(series, proposal.marks)
-            held = [(name, unit) for name, each in series.items() for unit in each.units()]
+            if proposal.copies and set(proposal.copies).intersection(_copies(series, _held(series))):
+                for each in series.values():
+                    each.erase([unit for unit in each.units() if each.is_copy(unit)])
+                logs.warning("erased material that both parties have from a backup or a copy", model=card.name)
+            held = _held(series)
             accepted = len(set(held).intersection(proposal.units)) == len(proposal.units)
             taken = _take(party, series, proposal.units, cleanup) if accepted else []
             marks = {name: each.mark for name, each in series.items()}
         _send(peer, _Position(marks, proposal.units if accepted else held, accepted))
         if accepted:
             return taken
+
+
+def _held(series: Mapping[str, Series]) -> _Units:
+    return [(name, unit) for name, each in series.items() for unit in each.units()]
+
+
+def _copies(series: Mapping[str, Series], units: _Units) -> _Units:
+    return [(name, unit) for name, unit in units if series[name].is_copy(unit)]
 
 
 def _skip_to(series: Mapping[str, Series], marks: Mapping[str, str]) -> None:
@@ -129,12 +143,12 @@ def _take(party: Party, series: Mapping[str, Series], units: _Units, cleanup: Ex
 def _choose(card: ModelCard, request: Request, series: Mapping[str, Series], held: Mapping[str, list[str]]) -> _Units:
     names = [name for name in series if held[name]]
     stock = [(series[name].request, len(held[name])) for name in names]
-    chosen = Fitting(card.plan, card.notes, request).choose(stock)
+    chosen = Fitting(card.plan, request).choose(stock)
     if chosen is None:
         left = "; ".join(f"{count} for {unit.label}" for unit, count in stock[:8]) or "none"
         raise MaterialError(
             f"the parties have too little material to run {card.name} on {request.label} (units left: {left}); the "
-            f"dealer makes more with `mpc-runtime deal DIR {card.name} --units N {_flags(request)}`"
+            f"dealer makes more with `mpc-runtime deal DIR {card.name} --units N {_flags(request)}`{_hint(card.plan)}"
         )
     oldest = {name: iter(held[name]) for name in names}
     return [(names[index], next(oldest[names[index]])) for index in chosen]
@@ -144,6 +158,12 @@ def _flags(request: Request) -> str:
     shapes = [("--shape", f"{name}={','.join(map(str, shape))}") for name, shape in request.shapes.items()]
     public = [("--public", f"{name}={json.dumps(x.array.tolist())[:200]}") for name, x in request.public.items()]
     return shlex.join(word for flag in shapes + public for word in flag)
+
+
+def _hint(plan: Plan) -> str:
+    names = [port.name for port in plan.inputs if port.name in paddable(plan) and port.padding is None]
+    flags = shlex.join(word for name in names for word in ("--padding", f"{name}=VALUE"))
+    return f". Longer material also serves if the owner deploys the model with `{flags}`" if names else ""
 
 
 def _send(peer: Stream, position: _Position) -> None:

@@ -1,6 +1,7 @@
 """An evaluator's unspent material: models/NAME/VERSION.material/SERIES/, with one series for each shape of request.
 
 A series has a mark. No unit at or below it is ever listed, read or accepted again, and it never falls.
+Beside each unit is a stamp: the time at which the system saw its file change. No copy of the file has that time.
 """
 
 import hashlib
@@ -25,11 +26,15 @@ from mpc_runtime.service.party_pb2 import Stock as StockState
 from mpc_runtime.service.trust.membership import Membership
 from mpc_runtime.transport.scope import wait_until
 
-_REQUEST, _MARK = "request.json", "mark"
+_REQUEST, _MARK, _STAMP = "request.json", "mark", ".stamp"
 
 
 def series_name(request: bytes) -> str:
     return hashlib.sha256(request).hexdigest()[:32]
+
+
+def _changed(path: Path) -> bytes:
+    return b"%d\n" % path.stat().st_ctime_ns
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,17 @@ class Series:
     def path(self, unit: str) -> Path:
         return self.folder / f"{check_identifier(unit, 'unit id')}.unit"
 
+    def stamp(self, unit: str) -> None:
+        """A stamp that is lost only makes the unit count as a copy."""
+        with suppress(OSError):
+            self.path(unit).with_suffix(_STAMP).write_bytes(_changed(self.path(unit)))
+
+    def is_copy(self, unit: str) -> bool:
+        try:
+            return self.path(unit).with_suffix(_STAMP).read_bytes() != _changed(self.path(unit))
+        except OSError:
+            return True
+
     def raise_mark(self, mark: str) -> None:
         """It is on the disk when this returns."""
         if mark > self.mark:
@@ -62,10 +78,11 @@ class Series:
 
     def erase(self, units: Iterable[str] = ()) -> None:
         """These units, and all that the mark has passed."""
-        mark = self.mark
+        mark, chosen = self.mark, set(units)
         with storage_errors("clean", self.folder):
-            for path in (*map(self.path, units), *(path for path in self.folder.glob("*.unit") if path.stem <= mark)):
-                path.unlink(missing_ok=True)
+            for path in self.folder.iterdir():
+                if path.suffix in (".unit", _STAMP) and (path.stem <= mark or path.stem in chosen):
+                    path.unlink(missing_ok=True)
 
 
 class Stock:
@@ -85,6 +102,7 @@ class Stock:
         if not (series.folder / _REQUEST).exists():
             write_atomically(series.folder / _REQUEST, [header.request])
         container.write_file(series.path(header.unit), header, container.rest_of(body))
+        series.stamp(header.unit)
         if header.unit <= series.mark:
             series.erase()
             raise RefusedError(
