@@ -96,6 +96,7 @@ class Material(Header, frozen=True, tag="material"):
     unit: str
     lane: int
     party: int
+    recipe: str = ""
     keys: tuple[bytes, ...] = ()
     signature: bytes = b""
 

@@ -19,6 +19,7 @@ from mpc_runtime.service.formats import container
 from mpc_runtime.service.formats.headers import Material
 from mpc_runtime.service.formats.material import check_material
 from mpc_runtime.service.formats.reader import Reader
+from mpc_runtime.service.formats.recipe import recipe
 from mpc_runtime.service.names import check_identifier
 from mpc_runtime.service.party.logs import audit
 from mpc_runtime.service.party.store import ModelStore
@@ -30,7 +31,7 @@ _REQUEST, _MARK, _STAMP = "request.json", "mark", ".stamp"
 
 
 def series_name(request: bytes) -> str:
-    return hashlib.sha256(request).hexdigest()[:32]
+    return f"{recipe()}-{hashlib.sha256(request).hexdigest()[:32]}"
 
 
 def _changed(path: Path) -> bytes:
@@ -89,9 +90,10 @@ class Stock:
     def __init__(self, membership: Membership, store: ModelStore, state: Path, lane: int) -> None:
         self._membership, self._store, self._state, self._lane = membership, store, state, lane
         self._free, self._busy = threading.Condition(), False
+        self._recipe = recipe()  # read now, before an upgrade can change the files under a running party
 
     def series(self, name: str, version: str) -> dict[str, Series]:
-        found = sorted(self._store.material_folder(name, version).glob(f"*/{_REQUEST}"))
+        found = sorted(self._store.material_folder(name, version).glob(f"{self._recipe}-*/{_REQUEST}"))
         return {path.parent.name: Series(path.parent) for path in found}
 
     def add(self, reader: Reader, dealer: str) -> None:
