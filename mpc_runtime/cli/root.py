@@ -7,6 +7,7 @@ import click
 
 from mpc_runtime.cli import check, client, dealer, demo, inspection, keys, local, models, owner, party, status
 from mpc_runtime.cli.base import Group, command
+from mpc_runtime.service.dumps import forbid_core_dumps
 from mpc_runtime.version import __version__
 
 PROGRAM = "mpc-runtime"
@@ -51,6 +52,7 @@ def root() -> None:
 
 
 def main() -> None:
+    forbid_core_dumps()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ID may not fit the terminal's encoding
     root.main(prog_name=PROGRAM, complete_var=COMPLETION_VARIABLE)

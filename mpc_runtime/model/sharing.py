@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Model:
     """A plan with its encoded weights in the clear. Only the owner has one."""
 
     plan: Plan
-    weights: Arrays
+    weights: Arrays = field(repr=False)
     labels: tuple[str, ...]  # what the owner calls each node
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -35,7 +35,7 @@ _MAX_NOTES_BYTES = 1 << 20
 @dataclass(frozen=True)
 class Sharing:
     card: ModelCard
-    shares: list[Arrays]
+    shares: list[Arrays] = field(repr=False)
     view: View
 
     def bundle(self, party: int) -> Body:

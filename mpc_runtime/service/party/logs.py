@@ -3,9 +3,12 @@
 import json
 import logging
 import os
+import sys
+import threading
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from types import TracebackType
 
 from mpc_runtime.errors import MpcError, StorageError
 from mpc_runtime.service.files import storage_errors
@@ -33,6 +36,15 @@ def log_as_json(**constants: object) -> None:
     handler.setFormatter(_JsonFormatter(constants))
     _logger.handlers, _logger.propagate = [handler], False
     _logger.setLevel(logging.INFO)
+    sys.excepthook = _log_unexpected
+    threading.excepthook = lambda hooked: _log_unexpected(hooked.exc_type, hooked.exc_value, hooked.exc_traceback)
+
+
+def _log_unexpected(kind: type[BaseException], error: BaseException | None, trace: TracebackType | None) -> None:
+    """The text of an error that is not ours could quote a share, so only its type and place are kept."""
+    places = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(trace)]
+    text = {"error": str(error)} if isinstance(error, MpcError) else {}
+    _logger.error("internal error", extra={"fields": {"type": kind.__name__, "at": places, **text}})
 
 
 def info(event: str, **fields: object) -> None:
@@ -44,15 +56,14 @@ def warning(event: str, **fields: object) -> None:
 
 
 def public_error(error: Exception, party: int) -> MpcError:
-    """The error as others may see it. An unexpected one could quote a share, so only its type and place are kept."""
+    """The error as others may see it."""
     if isinstance(error, StorageError) and not str(error).startswith("party "):
         return StorageError(f"party {party}: {error}")
     if isinstance(error, MpcError):
         return error
     if isinstance(error, MemoryError):
         return MpcError(f"party {party} ran out of memory; send smaller batches, or lower its memory_bytes")
-    places = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
-    _logger.error("internal error", extra={"fields": {"type": type(error).__name__, "at": places}})
+    _log_unexpected(type(error), error, error.__traceback__)
     return MpcError(f"party {party} had an internal error ({type(error).__name__}); its log says where")
 
 

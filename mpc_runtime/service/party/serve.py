@@ -15,6 +15,7 @@ from mpc_runtime.errors import MpcError, RefusedError
 from mpc_runtime.model.runner import prepare_process
 from mpc_runtime.ring.devices import use_device
 from mpc_runtime.service import wire
+from mpc_runtime.service.dumps import forbid_core_dumps
 from mpc_runtime.service.files import PathLike
 from mpc_runtime.service.party import health, logs, requests
 from mpc_runtime.service.party.catalog import Catalog
@@ -36,6 +37,7 @@ _LINGER_SECONDS = 1  # for a peer to read the last frames of a request that has 
 
 def serve_party(folder: PathLike, **settings: Any) -> None:
     """Serve until SIGTERM or SIGINT, finish the requests in hand, and return. Call it in the main thread."""
+    forbid_core_dumps()
     membership, chosen = Membership(folder), load_settings(folder, **settings)
     party = Party(membership, chosen, state_folder(folder, chosen))
     _ = membership.view.identity  # refuses to start on a certificate that is expired or not pinned
