@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from mpc_runtime.engines.delivery import read_verdicts
 from mpc_runtime.engines.protocol import EVALUATORS, Arrays
 from mpc_runtime.errors import InputError, MpcError, PartyError
 from mpc_runtime.model.plan import Port, Request
-from mpc_runtime.model.sharing import FRACTIONS, PASSED, overflow
+from mpc_runtime.model.sharing import FRACTIONS, VERDICTS, overflow
 from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
 from mpc_runtime.ring.words import Words
 from mpc_runtime.service.client.model import RemoteModel
@@ -98,7 +99,9 @@ def infer(model: RemoteModel, inputs: Mapping[str, Any], *, timeout: float | Non
         raise
     if link.all_reduce(torch.zeros(1, dtype=torch.int64)).item():
         raise PartyError(f"the request failed at CrypTen's party {1 - party}; see the error there")
-    passed = link.all_reduce(torch.from_numpy(answer[PASSED].astype(np.int64))).numpy()
+    passed = read_verdicts(link.all_reduce(torch.from_numpy(answer[VERDICTS].astype(np.int64))).numpy())
+    if passed is None:
+        raise PartyError("CrypTen's parties got shares of different answers; have both call with the same model")
     if not passed.all():
         raise overflow(passed)
     fractions = answer[FRACTIONS].tolist()

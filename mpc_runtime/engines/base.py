@@ -1,9 +1,11 @@
 """The primitives that every protocol provides. All parties make the same calls in the same order."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from mpc_runtime.engines import delivery
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline, by_comparisons
 from mpc_runtime.ring.words import Ring, Shape, Words
@@ -82,10 +84,6 @@ class Engine(ABC):
         return self.exact_product(Elementwise(), bits, x)
 
     @abstractmethod
-    def withhold(self, passed: Share, x: Share) -> Share:
-        """The rows of x where the column `passed` holds 1, not spread. Each other row is zeros, or else random."""
-
-    @abstractmethod
     def truncate(self, x: Share, cut: Cut) -> Share:
         """The cut, if it lies in [-2^(width-2), 2^(width-2)).
 
@@ -114,4 +112,15 @@ class Engine(ABC):
 
     @abstractmethod
     def release(self, x: Share) -> Words | None:
-        """A fresh share for the client, from each of the two evaluators."""
+        """A fresh share at each of the two evaluators, in a new array of C order."""
+
+    @abstractmethod
+    def keys_if_equal(self, digests: Words) -> Words:
+        """For each row of 16 random bytes, a row of key. The evaluators' keys are equal where their digests are.
+
+        Elsewhere no party can guess both. A helper's digests and keys mean nothing.
+        """
+
+    def deliver(self, rows: int, faults: Sequence[Share], results: Sequence[Share]) -> list[Words] | None:
+        """An evaluator's shares for the client: of the verdicts, and then of each result."""
+        return delivery.deliver(self, rows, faults, results)

@@ -1,10 +1,11 @@
 """The primitives in the clear, in one process: to simulate fixed point and to add up a protocol's declared costs."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
 from mpc_runtime.engines.base import Bound, Cut, Engine
+from mpc_runtime.engines.delivery import DIGEST_BYTES, verdict_shape
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
@@ -55,9 +56,6 @@ class DryEngine(Engine):
     def select(self, bits: Share, x: Share) -> Share:
         return self._charge(self._tariff.select(bits, x), self._selected(bits, x))
 
-    def withhold(self, passed: Share, x: Share) -> Share:
-        return self._charge(self._tariff.withhold(passed, x), replace(self._selected(passed, x), spread=False))
-
     def _selected(self, bits: Share, x: Share) -> Share:
         return self.zeros(broadcast(bits.shape, x.shape), spread=True)
 
@@ -86,6 +84,16 @@ class DryEngine(Engine):
 
     def release(self, x: Share) -> Words:
         return self._charge(self._tariff.release(x), x).words
+
+    def keys_if_equal(self, digests: Words) -> Words:
+        self.traffic += self._tariff.keys_if_equal(len(digests))
+        return digests
+
+    def deliver(self, rows: int, faults: Sequence[Share], results: Sequence[Share]) -> list[Words]:
+        shares = [self.release(x) for x in (self.zeros(verdict_shape(self.ring, rows)), *results, *faults)]
+        if faults:
+            self.keys_if_equal(self.zeros((rows, DIGEST_BYTES)).words)
+        return shares[: 1 + len(results)]
 
 
 class ClearEngine(DryEngine):
@@ -146,3 +154,10 @@ class ClearEngine(DryEngine):
 
     def _spline(self, traffic: Traffic, x: Share, cut: Cut, spline: Spline) -> Share:
         return Share(spline(self._cut(traffic, x, cut, cut.width).reshape(-1)).reshape(x.shape), spread=True)
+
+    def deliver(self, rows: int, faults: Sequence[Share], results: Sequence[Share]) -> list[Words]:
+        verdicts, *shares = super().deliver(rows, faults, results)
+        verdicts = verdicts.copy()
+        for table in faults:
+            verdicts[:, -1] |= table.words.any(axis=1)
+        return [verdicts, *shares]

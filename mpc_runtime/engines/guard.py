@@ -1,12 +1,12 @@
 """Overflow detection, shared by all protocols.
 
 A checked cut leaves a residue z - 2^shift x: tiny, plus a non-zero multiple of 2^(shift + width) if z overflowed.
-The guard keeps sums of random subsets of the residues, and tests the sums once, at the end of the request.
+The guard keeps sums of random subsets of the residues, and takes their rounding off at the end of the request.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, compress
 
 import numpy as np
 
@@ -80,30 +80,33 @@ class Guard:
         """In the clear alone, where a share is the value."""
         return any(bits.words.any() for bits in self._flags)
 
-    def verdict(self, engine: Engine, rows: int) -> Share | None:
-        """For each row, 1 if nothing failed; None if nothing was checked. What was not kept by row fails all rows."""
-        flags = [*self._flags, *self._test_sums(engine)]
-        if not flags:
-            return None
-        failures, most = engine.zeros((rows,)), 0
-        for bits in flags:
-            runs = bits.reshape(rows if bits.shape[0] == rows else 1, -1)
-            failures = failures.plus(runs.map(lambda words: words.sum(1, words.dtype)), subtract=True)
-            most += runs.shape[1]
-        return engine.non_negative(failures, Cut(0, most.bit_length() + 1))
+    def faults(self, engine: Engine, rows: int) -> list[Share]:
+        """Words that are all zero unless something failed: a table of `rows`, and one row for what fails them all.
 
-    def _test_sums(self, engine: Engine) -> list[Share]:
-        """Flags for the sums that lie half a step or more from zero."""
-        if not self._tallies:
-            return []
-        ring, sides = self._ring, []
-        for tally in self._tallies:
-            words = tally.sums.reshape(len(tally.sums), 1, -1)
-            sums = Share(words, spread=True) if self._fed else engine.zeros(words.shape, spread=True)
-            sums = sums.times(ring.encode([[1], [-1]], 0))
-            sides.append(sums.plus(engine.constant(ring.encode(1, tally.step - 1)), subtract=True))
-        shift = max(0, min(tally.step for tally in self._tallies) - 3)
-        cut = Cut(shift, ring.bits - shift, final=True)
-        flags = engine.non_negative(concatenate([side.reshape(-1) for side in sides], 0), cut)
-        ends = accumulate(side.size for side in sides)
-        return [flags[end - side.size : end].reshape(side.shape[0], -1) for end, side in zip(ends, sides, strict=True)]
+        An empty table is left out.
+        """
+        counts = [bits.map(lambda words: words.sum(1, words.dtype, keepdims=True)) for bits in self._flags]
+        tables = [*counts, *self._overflows(engine)]
+        own = [table for table in tables if table.shape[0] == rows]
+        common = [table.reshape(1, -1) for table in tables if table.shape[0] != rows]
+        return [concatenate(group, 1) for group in (own, common) if group]
+
+    def _overflows(self, engine: Engine) -> Iterator[Share]:
+        """Each tally's sums, less their rounding. A truncation finds that, for all that fit under one step."""
+        yield from (self._sums(tally) for tally in self._tallies if not tally.noise)
+        waiting = [tally for tally in self._tallies if tally.noise]
+        while waiting:
+            step = min(tally.step for tally in waiting)
+            fits = [tally.step == step or 4 * tally.noise <= 1 << step for tally in waiting]
+            tables = [self._sums(tally) for tally in compress(waiting, fits)]
+            waiting = [tally for tally, taken in zip(waiting, fits, strict=True) if not taken]
+            sums = concatenate([table.reshape(-1) for table in tables], 0)
+            exact = sums.plus(engine.truncate(sums, Cut(0, step)), subtract=True)
+            ends = accumulate(table.size for table in tables)
+            yield from (
+                exact[end - table.size : end].reshape(*table.shape) for end, table in zip(ends, tables, strict=True)
+            )
+
+    def _sums(self, tally: _Tally) -> Share:
+        words = tally.sums.reshape(len(tally.sums), -1)
+        return Share(words, spread=True) if self._fed else Share.zeros(words.shape, words.dtype, spread=True)

@@ -12,7 +12,7 @@ from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
 from mpc_runtime.model.operators import Operator, find_operator
 from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight, check_clear_operands
 from mpc_runtime.model.schedule import schedule
-from mpc_runtime.model.sharing import FRACTIONS, PASSED
+from mpc_runtime.model.sharing import FRACTIONS, VERDICTS
 from mpc_runtime.ring.words import Shape
 from mpc_runtime.tensor.fixed import Context, Fixed, Operand, Origin
 from mpc_runtime.tensor.formats import BIT, Bounds
@@ -68,13 +68,13 @@ def execute(
             observer(index, values)
     outputs = (values[port.value] for port in plan.outputs)
     results = [x if isinstance(x, Secret) else Secret.from_public(context, x) for x in outputs]
-    shares, passed = release(context, results)
-    if passed is None:
+    if (released := release(context, results)) is None:
         return {}
-    answer = {str(index): share for index, share in enumerate(shares) if share is not None}
-    if len(passed) < context.rows:
-        passed = passed.repeat(context.rows)
-    return answer | {PASSED: passed, FRACTIONS: np.array([x.fraction for x in results], np.int64)}
+    verdicts, *shares = released
+    if len(verdicts) < context.rows:
+        verdicts = verdicts.repeat(context.rows, axis=0)
+    answer = {str(index): share for index, share in enumerate(shares)}
+    return answer | {VERDICTS: verdicts, FRACTIONS: np.array([x.fraction for x in results], np.int64)}
 
 
 def _independent_rows(plan: Plan, request: Request) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpc_runtime.engines.delivery import read_verdicts, verdict_shape
 from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, split
 from mpc_runtime.errors import InputError, PublicInputWarning, RangeError
 from mpc_runtime.model import coding
@@ -17,7 +18,7 @@ from mpc_runtime.model.plan import Constant, Plan, Port, Request, View
 from mpc_runtime.ring.words import Ring, Words
 
 # An evaluator's answer holds its share of each output under the output's position, and these two.
-PASSED, FRACTIONS = "passed", "fractions"
+VERDICTS, FRACTIONS = "verdicts", "fractions"
 _LISTED_ROWS = 10
 WIDEN = "pass typical inputs with --calibrate (calibrate= in Python), or a larger --range, when sharing the model"
 REFUSED = ". The cause may also be a missing value or a category that the model cannot take"
@@ -140,13 +141,14 @@ def encode_input(ring: Ring, port: Port, array: Words) -> Words:
 def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
     """The outputs by name, in the model's types."""
     ring, (first, second) = Ring(plan.ring), shares
-    names = [PASSED, *map(str, range(len(plan.outputs)))]
+    names = [VERDICTS, *map(str, range(len(plan.outputs)))]
     if not (
         set(first) == set(second) == {*names, FRACTIONS}
         and all(first[name].shape == second[name].shape for name in names)
         and all(arrays[name].dtype == ring.dtype for name in names for arrays in shares)
         and first[FRACTIONS].shape == (len(plan.outputs),)
-        and np.isin(passed := first[PASSED] + second[PASSED], (0, 1)).all()
+        and first[VERDICTS].shape[1:] == verdict_shape(ring, 0)[1:]
+        and (passed := read_verdicts(first[VERDICTS] + second[VERDICTS])) is not None
     ):
         raise InputError("these output shares do not belong together; fetch both shares of one request")
     outputs = {}

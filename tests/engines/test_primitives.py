@@ -7,6 +7,7 @@ import pytest
 
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.clear import ClearEngine, DryEngine
+from mpc_runtime.engines.delivery import read_verdicts
 from mpc_runtime.engines.protocol import split
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.share import Share
@@ -29,25 +30,36 @@ class Bench:
     def signed(self, integers):
         return self.ring.signed(self.words(integers)).astype(object)
 
-    def run(self, program, *integers):
+    def passed(self, rows, program, *integers):
+        """For each row, whether the guard lets it through after the program."""
+
+        def delivered(engine, *inputs):
+            program(engine, *inputs)
+            return engine.deliver(rows, engine.guard.faults(engine, rows), [])
+
+        return read_verdicts(self.run(delivered, *integers, released=True)).tolist()
+
+    def run(self, program, *integers, released=False):
         arrays = [self.words(values) for values in integers]
 
-        def released(engine, inputs):
+        def finish(engine, inputs):
             results = program(engine, *inputs)
+            if released:
+                return results
             return [engine.release(share) for share in (results if isinstance(results, tuple) else [results])]
 
         if self.protocol is None:
-            results = released(ClearEngine(PROTOCOLS["3pc"].tariff(self.ring)), map(Share, arrays))
+            results = finish(ClearEngine(PROTOCOLS["3pc"].tariff(self.ring)), map(Share, arrays))
         else:
             shares = [split(words) for words in arrays]
 
             def work(party, channel):
                 engine = self.protocol.engine(party, self.ring, channel)
-                return released(engine, [Share(s[party]) if party < 2 else engine.zeros(s[0].shape) for s in shares])
+                return finish(engine, [Share(s[party]) if party < 2 else engine.zeros(s[0].shape) for s in shares])
 
             outputs, counted = run_parties(self.protocol.parties, work)
             dry = DryEngine(self.protocol.tariff(self.ring))
-            released(dry, [dry.zeros(words.shape) for words in arrays])
+            finish(dry, [dry.zeros(words.shape) for words in arrays])
             assert counted == dry.traffic
             results = [np.asarray(np.add(a, b)) for a, b in zip(*outputs[:2], strict=True)]
         results = [self.ring.signed(words).astype(object) for words in results]
@@ -94,9 +106,8 @@ def test_widening_is_exact_in_the_whole_range_and_checked_past_it(bench):
 
     def program(engine, z):
         engine.widen(z, Cut(0, 12, rows=4))
-        return engine.guard.verdict(engine, 4)
 
-    assert bench.run(program, [2047, 2048, -2048, -2049]).tolist() == [1, 0, 1, 0]
+    assert bench.passed(4, program, [2047, 2048, -2048, -2049]) == [1, 0, 1, 0]
 
 
 def test_truncation_is_exact_where_no_bit_is_lost(bench):
@@ -151,12 +162,20 @@ def test_selection_broadcasts(bench):
 
 
 @pytest.mark.parametrize("row_size", [0, 1, 30_001])
-def test_a_withheld_row_is_zeros_or_noise(bench, row_size):
-    passed, x = np.array([[1], [0], [0], [1]]), np.full((4, row_size), 5)
-    got = bench.run(lambda e, passed, x: e.withhold(passed, x), passed, x)
-    assert np.array_equal(got[[0, 3]], x[:2])
-    hidden = bench.words(got[1:3])
-    assert not hidden.any() or (5 not in hidden[:, :9] and np.unique(hidden).size > 0.999 * hidden.size)
+def test_a_row_with_a_fault_is_noise(bench, row_size):
+    faults, x = [[0, 0], [0, 1 << bench.bits - 1], [1, -1], [0, 0]], np.full((4, row_size), 5)
+    verdicts, *got = bench.run(lambda e, f, x: e.deliver(4, [f], [x, spread(e, x)]), faults, x, released=True)
+    assert read_verdicts(verdicts).tolist() == [True, False, False, True]
+    got = np.concatenate(got, axis=1)
+    assert (got[[0, 3]] == 5).all()
+    if bench.protocol:
+        assert 5 not in got[1:3, :9] and np.unique(bench.words(got[1:3])).size >= 0.999 * got[1:3].size
+
+
+def test_cuts_whose_rounding_hides_each_others_overflow_are_tested_apart(bench):
+    cuts = Cut(1, 4, rows=3), Cut(12, 8, rows=3)
+    small, large = [[5], [40], [-7]], [[4000], [70_001], [1 << 20]]
+    assert bench.passed(3, lambda e, *zs: list(map(e.relu, zs, cuts)), small, large) == [True, False, False]
 
 
 @pytest.mark.parametrize("count", [0, 1, 63, 65, 70_001])
@@ -179,17 +198,15 @@ def test_guard_fails_just_the_rows_that_overflow(bench, primitive, row_size):
 
     def program(engine, z):
         getattr(engine, primitive)(spread(engine, z), cut)
-        return engine.guard.verdict(engine, 6)
 
-    assert bench.run(program, z).tolist() == [1, 0, 0, 0, 0, 1]
+    assert bench.passed(6, program, z) == [1, 0, 0, 0, 0, 1]
 
 
 def test_guard_is_exact_at_the_edge_of_a_signed_cut(bench):
     def program(engine, z):
         engine.relu(z, Cut(0, 12, rows=4))
-        return engine.guard.verdict(engine, 4)
 
-    assert bench.run(program, [2047, 2048, -2048, -2049]).tolist() == [1, 0, 1, 0]
+    assert bench.passed(4, program, [2047, 2048, -2048, -2049]) == [1, 0, 1, 0]
 
 
 @pytest.mark.parametrize(("whole", "expected"), [(0, [1, 0, 1]), (1, [0, 0, 0])])
@@ -197,9 +214,8 @@ def test_a_flag_that_belongs_to_no_row_fails_all(bench, whole, expected):
     def program(engine, by_row, other):
         engine.guard.flag(by_row, 3)
         engine.guard.flag(other, 1)
-        return engine.guard.verdict(engine, 3)
 
-    assert bench.run(program, [[0, 0], [1, 1], [0, 0]], [0, whole]).tolist() == expected
+    assert bench.passed(3, program, [[0, 0], [1, 1], [0, 0]], [0, whole]) == expected
 
 
 @pytest.mark.parametrize(

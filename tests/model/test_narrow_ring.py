@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from mpc_runtime.engines import delivery
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import RangeError
 from mpc_runtime.model.calibration.rounding import Moments
@@ -10,7 +11,6 @@ from mpc_runtime.model.report import check_model
 from mpc_runtime.model.sharing import split_inputs, split_weights
 from mpc_runtime.model.weights import Parameter
 from mpc_runtime.ring.bilinear import MatrixProduct
-from mpc_runtime.tensor import output
 from tests.support import assert_like_onnx_runtime, f32, make_model, onnx_runtime, run_securely
 
 rng = np.random.default_rng(0)
@@ -102,7 +102,7 @@ def test_rounding_errors_cancel_on_unseen_inputs_of_the_same_kind():
 
 @pytest.mark.parametrize("protocol", ["3pc", "2pc"])
 def test_a_large_answer_is_withheld_piece_by_piece(monkeypatch, protocol):
-    monkeypatch.setattr(output, "_PIECE", 100)
+    monkeypatch.setattr(delivery, "_PIECE", 40)
     x = normal(3, 90) * f32([[1], [50], [1]])
     with pytest.raises(RangeError) as caught:
         run_securely(make_model("y = Mul(x, x)", {"x": x}), {"x": x}, protocol, range=1024)

@@ -59,8 +59,7 @@ def simulate(function, x, bits, given_format, result_format, extra):
     words = ring.signed(y.share.words)
     assert y.bounds.low <= words.min(initial=y.bounds.low) and words.max(initial=y.bounds.high) <= y.bounds.high
     y.settle()
-    passed = engine.guard.verdict(engine, 1)
-    assert passed is None or passed.words.all()
+    assert not any(table.words.any() for table in engine.guard.faults(engine, 1))
     return ring.decode(y.share.words, y.fraction)
 
 

@@ -111,12 +111,12 @@ def test_the_client_gets_nothing_of_a_row_that_overflowed(protocol):
 @every_protocol
 def test_a_client_who_runs_a_party_gets_nothing_of_a_withheld_row(protocol):
     ring = Ring(64)
-    shares = [split(ring.encode(array, 0)) for array in ([[1], [0]], np.ones((2, ELEMENTS)))]
+    shares = [split(ring.encode(array, 0)) for array in ([[0], [1]], np.ones((2, ELEMENTS)))]
 
     def work(party, channel):
         engine = protocol.engine(party, ring, channel)
-        passed, x = (Share(pair[party]) if party < 2 else engine.zeros(pair[0].shape) for pair in shares)
-        return engine.release(engine.withhold(passed, x))
+        faults, x = (Share(pair[party]) if party < 2 else engine.zeros(pair[0].shape) for pair in shares)
+        return (engine.deliver(2, [faults], [x]) or [None])[-1]
 
     for observer in range(protocol.parties):
         first, second = (run.results[0] + run.results[1] for run in twice(protocol.parties, work, observer))

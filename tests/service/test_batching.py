@@ -125,7 +125,7 @@ def test_a_client_receives_its_own_rows_and_nothing_else(queue):
         answers = [decode_arrays(wire.body_of(each, wire.receive(each, Reply), "")) for each in (first, second)]
     queue.assert_together(futures, INPUTS[:2])
     for answer in answers:
-        assert {name: x.shape for name, x in answer.items()} == {"0": (2, 16), "passed": (2,), "fractions": (1,)}
+        assert {name: x.shape for name, x in answer.items()} == {"0": (2, 16), "verdicts": (2, 2), "fractions": (1,)}
 
 
 @pytest.mark.parametrize("protocol", ["3pc", "2pc"])

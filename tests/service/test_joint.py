@@ -147,6 +147,6 @@ def test_the_parties_enforce_the_terms_themselves(market):
     with pytest.raises(mpc.InputError, match="alice sends the inputs"):
         send_whole_input(market, terms_of(SENDERS, RECEIVERS), "00")
     alone = terms_of({"a": "alice", "b": "alice"}, {"price": [], "alice_won": "alice"})
-    assert set(send_whole_input(market, alone, "00")) == {"0", "passed", "fractions"}
+    assert set(send_whole_input(market, alone, "00")) == {"0", "verdicts", "fractions"}
     with pytest.raises(mpc.RefusedError, match="than its peer"):
         send_whole_input(market, alone, "01")

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpc_runtime.engines.assisted import products, splines, widening
+from mpc_runtime.engines.assisted import equality, products, splines, widening
 from mpc_runtime.engines.assisted.party import SLICE, Evaluator, Helper, Party
-from mpc_runtime.engines.assisted.withholding import SHORTEST_PADDED_ROW, pad_rows
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.share import Share
@@ -31,12 +30,6 @@ class AssistedEngine(Engine):
 
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Share:
         return Share(products.multiply_exactly(self._party, bilinear, a, b), spread=True)
-
-    def withhold(self, passed: Share, x: Share) -> Share:
-        failed = self.constant(self.ring.encode(1, 0)).plus(passed, subtract=True)
-        kept = self.select(passed, x) if x.shape[1] < SHORTEST_PADDED_ROW else pad_rows(self._party, failed, x)
-        words = products.gather(self._party, kept)
-        return self.zeros(x.shape) if isinstance(self._party, Helper) else Share(words.reshape(x.shape))
 
     def truncate(self, x: Share, cut: Cut) -> Share:
         return self._cut(widening.truncate, x, cut)[0]
@@ -63,6 +56,9 @@ class AssistedEngine(Engine):
             return None
         pad = self._party.refresh_pad(words.shape, words.dtype)
         return (np.add if self.leads else np.subtract)(words, pad, out=pad).reshape(x.shape)
+
+    def keys_if_equal(self, digests: Words) -> Words:
+        return equality.keys_if_equal(self._party, digests)
 
     def _cut(self, step: Callable[..., widening.Values], x: Share, cut: Cut, count: int = 1) -> list[Share]:
         """Take a step that fills in `count` results, a slice at a time, and hand the guard the residues."""

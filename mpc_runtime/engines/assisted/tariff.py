@@ -3,10 +3,10 @@
 import math
 
 from mpc_runtime.engines.assisted.comparison import code_planes, digit_sizes, gate_planes
+from mpc_runtime.engines.assisted.equality import matrix_shape
 from mpc_runtime.engines.assisted.party import SLICE, message_bytes
 from mpc_runtime.engines.assisted.products import rounds_of
 from mpc_runtime.engines.assisted.splines import SPLINE_SLICE, compared_width, selector_shape
-from mpc_runtime.engines.assisted.withholding import SHORTEST_PADDED_ROW, key_shape
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
@@ -36,11 +36,10 @@ class AssistedTariff(Tariff):
     def exact_product(self, bilinear: Bilinear, a: Share, b: Share) -> Traffic:
         return self.operands(a, b)
 
-    def withhold(self, passed: Share, x: Share) -> Traffic:
-        if x.shape[1] < SHORTEST_PADDED_ROW:
-            return self.select(passed, x) + self._words(x.size)
-        keys = Share.zeros(key_shape(self.ring, x.shape[0]), self.ring.dtype)
-        return self.operands(passed, keys) + self._words(keys.size) + self.release(x)
+    def keys_if_equal(self, rows: int) -> Traffic:
+        matrix = Share.zeros(matrix_shape(self.ring), self.ring.dtype)
+        digests = Share.zeros((rows, matrix.shape[0]), self.ring.dtype)
+        return self.operands(digests, matrix) + self._words(rows * matrix.shape[1])
 
     def truncate(self, x: Share, cut: Cut) -> Traffic:
         return Traffic(0, -(-x.size // SLICE)) + self._widening(x, cut, 1)

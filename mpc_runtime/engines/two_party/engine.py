@@ -12,11 +12,17 @@ from mpc_runtime.engines.two_party import cuts, splines
 from mpc_runtime.engines.two_party.gates import Bits, Gates
 from mpc_runtime.engines.two_party.lattice.products import Lattice
 from mpc_runtime.engines.two_party.ot.base import derive
-from mpc_runtime.engines.two_party.ot.blocks import Tweaks
 from mpc_runtime.engines.two_party.peer import Peer
-from mpc_runtime.engines.two_party.tariff import PRODUCT_SLICE, SLICE, SPLINE_SLICE, prefers_transfers
+from mpc_runtime.engines.two_party.tariff import (
+    COMPARED_BITS,
+    EQUALITY_SLICE,
+    PRODUCT_SLICE,
+    SLICE,
+    SPLINE_SLICE,
+    prefers_transfers,
+)
 from mpc_runtime.ring.bilinear import Bilinear, broadcast
-from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
+from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Words, spans
 from mpc_runtime.transport.channel import Channel
 
@@ -56,13 +62,14 @@ class TwoPartyEngine(Engine):
             selected[span] = self._gates.select(choices[span], words[span], ots)
         return Share(selected.reshape(broadcast(bits.shape, x.shape)), spread=True)
 
-    def withhold(self, passed: Share, x: Share) -> Share:
-        """Add two pads to each row, which cancel where it passed. That sends nothing for each element."""
-        keys = self._gates.keys_if_equal(_low_bits(passed).reshape(-1) ^ self._peer.me)
-        session, pads = self._refresh.draw(KEY_BYTES, np.uint8).tobytes(), np.empty((2, *x.shape), self.ring.dtype)
-        for sender, row_keys, pad in zip((self._peer.me, self._peer.other), keys, pads, strict=True):
-            Tweaks(session, sender).stretch(row_keys, pad)
-        return Share(x.words + pads[0] - pads[1], spread=True)
+    def keys_if_equal(self, digests: Words) -> Words:
+        keys = np.empty((len(digests), 4), np.uint64)
+        for span in spans(len(digests), EQUALITY_SLICE):
+            bits = np.unpackbits(digests[span, : COMPARED_BITS // 8], axis=1)
+            directions = self._gates.keys_if_equal(bits.reshape(-1))
+            for sender, blocks in zip((self._peer.me, self._peer.other), directions, strict=True):
+                keys[span, 2 * sender : 2 * sender + 2] = np.bitwise_xor.reduce(blocks.reshape(*bits.shape, 2), axis=1)
+        return keys
 
     def truncate(self, x: Share, cut: Cut) -> Share:
         return self._widen(x, cut, cuts.widen_small)

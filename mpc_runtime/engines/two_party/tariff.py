@@ -22,6 +22,8 @@ from mpc_runtime.ring.words import Ring, Shape, spans
 # Elements that go through their rounds together, which bounds a party's memory.
 SLICE = 1 << 18
 SPLINE_SLICE = 1 << 16
+COMPARED_BITS = 64  # of two digests
+EQUALITY_SLICE = SLICE // COMPARED_BITS
 PRODUCT_SLICE = 1 << 13
 
 # Working memory, as tracemalloc finds it.
@@ -81,8 +83,9 @@ class TwoPartyTariff(Tariff):
         size = math.prod(broadcast(bits.shape, x.shape))
         return self._sliced(size, self._select)
 
-    def withhold(self, passed: Share, x: Share) -> Traffic:
-        return self._take(2 * passed.size) + _exchange(2 * passed.size, 1)
+    def keys_if_equal(self, rows: int) -> Traffic:
+        each = 2 * COMPARED_BITS
+        return self._sliced(rows, lambda count: self._take(each * count) + _exchange(each * count, 1), EQUALITY_SLICE)
 
     def truncate(self, x: Share, cut: Cut) -> Traffic:
         return self._cut(x, cut, lambda count: self._widen_small(count, cut.width))

@@ -10,7 +10,7 @@ import msgspec
 
 from mpc_runtime.errors import BusyError, DeadlineError, InputError, MpcError, RefusedError
 from mpc_runtime.model.plan import Constant, Plan, Request
-from mpc_runtime.model.sharing import FRACTIONS, PASSED
+from mpc_runtime.model.sharing import FRACTIONS, VERDICTS
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.service.formats.arrays import Arrays, decode_arrays, encode_arrays
 from mpc_runtime.service.formats.reader import Reader
@@ -156,4 +156,4 @@ def _received(plan: Plan, terms: Terms, client: str, answer: Arrays) -> Arrays:
     if not (indices := terms.outputs_of(plan, client)):
         return {}
     outputs = {str(place): answer[str(index)] for place, index in enumerate(indices)}
-    return outputs | {PASSED: answer[PASSED], FRACTIONS: answer[FRACTIONS][indices]}
+    return outputs | {VERDICTS: answer[VERDICTS], FRACTIONS: answer[FRACTIONS][indices]}

@@ -98,7 +98,7 @@ def test_gates_send_uniform_bits_even_when_the_shares_are_constant(share):
             primitive(x, Cut(21, 32))
         engine.spline(x, Cut(21, 32), Spline(np.zeros((128, 3), np.uint64), 9, gated=True))
         engine.select(x, x)
-        engine.withhold(x.reshape(-1, 1), x.reshape(-1, 1))
+        engine.keys_if_equal(np.full((8, 16), share % 256, np.uint8))
 
     run_parties(2, work, Listener)
     assert len(heard) > 100

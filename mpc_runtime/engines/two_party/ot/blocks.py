@@ -16,7 +16,7 @@ from mpc_runtime.engines.two_party.ot.aes import BLOCKS, LANES
 from mpc_runtime.engines.two_party.ot.base import derive
 from mpc_runtime.engines.two_party.steps import step
 from mpc_runtime.ring.jit import In, Out, inline, kernel
-from mpc_runtime.ring.words import Words, spans
+from mpc_runtime.ring.words import Words
 
 Blocks = Words  # uint64, with a last axis of two: low word, high word
 BLOCK_BITS = 128
@@ -133,12 +133,6 @@ class Tweaks:
     def hash_pairs_into(self, blocks: Blocks, delta: Blocks, zero: Words, one: Words) -> None:
         """The sender's side of `hash_into`."""
         _hash_pairs(*self.take(len(blocks)), blocks.reshape(-1), delta[None].repeat(LANES, axis=0), zero, one)
-
-    def stretch(self, keys: Blocks, pads: Words) -> None:
-        """Fill each row of `pads` with hashes of its key."""
-        for span in spans(pads.size, BATCH):
-            rows = np.arange(span.start, span.stop) // pads.shape[1]
-            self.hash_into(keys.take(rows, axis=0), pads.reshape(-1)[span])
 
 
 @kernel
