@@ -11,8 +11,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from mpc_runtime.engines.assisted.party import HELPER
-from mpc_runtime.engines.protocol import Arrays
+from mpc_runtime.engines.protocol import HELPER, Arrays
 from mpc_runtime.errors import InputError, ModelError, MpcError
 from mpc_runtime.model.plan import UNNAMED, Plan, Port, Request
 from mpc_runtime.model.runner import LoadedModel

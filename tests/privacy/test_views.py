@@ -8,9 +8,9 @@ import pytest
 from support import f32, make_model
 from views import ELEMENTS, looks_uniform, record, twice, view_is_uniform
 
-from mpc_runtime.engines.assisted.party import HELPER, Evaluator
+from mpc_runtime.engines.assisted.party import Evaluator
 from mpc_runtime.engines.base import Cut
-from mpc_runtime.engines.protocol import split
+from mpc_runtime.engines.protocol import HELPER, split
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import RangeError

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpc_runtime.engines.protocol import HELPER
 from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel, wire_bytes
 
-HELPER = 2
 CHUNK = 1 << 15  # elements in one pass of a kernel, so that its masks stay in the cache
 SLICE = 128 * CHUNK  # elements in one round, which bounds what a party buffers
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mpc_runtime.engines.assisted.party import HELPER, Evaluator, Helper
+from mpc_runtime.engines.assisted.party import Evaluator, Helper
 from mpc_runtime.engines.base import Engine
-from mpc_runtime.engines.protocol import Arrays, Protocol, Tariff, Weights
+from mpc_runtime.engines.protocol import HELPER, Arrays, Protocol, Tariff, Weights
 from mpc_runtime.errors import ModelError
 from mpc_runtime.ring.prg import KEY_BYTES, Prg, Seeded, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words

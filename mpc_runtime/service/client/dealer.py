@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
-from mpc_runtime.engines.assisted.party import HELPER
+from mpc_runtime.engines.protocol import HELPER
 from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import InputError, RefusedError, StorageError
 from mpc_runtime.model.arrays import as_numbers

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpc_runtime.engines.assisted.party import HELPER
+from mpc_runtime.engines.protocol import HELPER
 from mpc_runtime.errors import DeadlineError, RefusedError, StaleModelError
 from mpc_runtime.model.fitting import Fitting
 from mpc_runtime.model.plan import Request

@@ -8,7 +8,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from mpc_runtime.engines.assisted.party import HELPER
+from mpc_runtime.engines.protocol import HELPER
 from mpc_runtime.errors import ApprovalError, InputError, RefusedError, StaleModelError
 from mpc_runtime.service.files import PARTIAL_SUFFIX, PathLike, read_small, storage_errors, write_atomically
 from mpc_runtime.service.formats import container
