@@ -9,6 +9,7 @@ import numpy as np
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.ezpc.operators import divide, pad
 from mpc_runtime.ezpc.tensor import ExactTensor, combine, secret
+from mpc_runtime.program.indexing import slice_along
 from mpc_runtime.program.values import Dynamic, Size, fixed
 from mpc_runtime.program.windows import (
     Padding,
@@ -75,7 +76,7 @@ def im2col(
 def _spread(x: ExactTensor, axis: int, step: int) -> ExactTensor:
     """Put step - 1 zeros between neighbours."""
     padded = pad(x.unsqueeze(axis + 1), [(0, step - 1) if each == axis + 1 else 0 for each in range(x.ndim + 1)])
-    return padded.flatten(axis, axis + 1)[(slice(None),) * axis + (slice(1 - step),)]
+    return slice_along(padded.flatten(axis, axis + 1), slice(1 - step), axis)
 
 
 def filter_matrix(filters: Any, *, transposed: bool = False) -> ExactTensor:
@@ -96,7 +97,7 @@ def max_pool(
 ) -> ExactTensor:
     """Padding counts as 0, as in EzPC; with `ignore_padding` as minus infinity, as in ONNX."""
     x = secret(x)
-    window = window_over(x.shape[1:-1], size, size if stride is None else stride, padding)
+    window = window_over(x.shape[1:-1], size, stride, padding)
     tables = taps(window, x.shape[1:-1])
     x = x if ignore_padding else pad(x, [0, *window.pads, 0])
     for axis, (table, (before, _)) in enumerate(zip(tables, window.pads, strict=True), 1):
@@ -112,7 +113,7 @@ def max_pool(
 def avg_pool(x: Any, size: PerAxis, stride: PerAxis | None = None, padding: Padding = 0) -> ExactTensor:
     """Padding counts as 0, the divisor is the whole window, and the result is a floor."""
     x = secret(x)
-    window = window_over(x.shape[1:-1], size, size if stride is None else stride, padding)
+    window = window_over(x.shape[1:-1], size, stride, padding)
     total = pad(x, [0, *window.pads, 0])
     for axis, table in enumerate(taps(window, x.shape[1:-1]), 1):
         total = total.take(table, axis).sum(axis)

@@ -160,7 +160,7 @@ def _pool(
     **attributes: int,
 ) -> Tensor:
     graph, (images,) = recording(), as_values(x, least="f")
-    window = window_over(images.shape[2:], size, size if stride is None else stride, padding, dilation, not ceil_mode)
+    window = window_over(images.shape[2:], size, stride, padding, dilation, not ceil_mode)
     settings = {"ceil_mode": int(ceil_mode), **attributes, **window_attributes(window)}
     if not ceil_mode:
         return Tensor(graph.emit(name, images, **settings))

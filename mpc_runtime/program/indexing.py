@@ -59,7 +59,7 @@ def pick(x: T, index: Any) -> T:
         elif part is None:
             x, axis = x.unsqueeze(axis), axis + 1
         elif isinstance(part, slice):
-            x, axis = _slice(x, part, axis), axis + 1
+            x, axis = slice_along(x, part, axis), axis + 1
         else:
             before, x = x.ndim, take(x, part, axis)
             axis += x.ndim - before + 1
@@ -72,7 +72,7 @@ def _skipped(x: "Traced", axis: int, parts: list[Any]) -> int:
     return x.ndim - axis - sum(part is not None for part in after)
 
 
-def _slice(x: T, part: slice, axis: int) -> T:
+def slice_along(x: T, part: slice, axis: int) -> T:
     if part.start is None and part.stop is None and part.step in (None, 1):
         return x
     size = x.shape[axis]
@@ -83,7 +83,7 @@ def _slice(x: T, part: slice, axis: int) -> T:
     if isinstance(size, Dynamic) and step < 0 and part.start is not None:
         # ONNX moves a start before the front onto the first element, where NumPy gives nothing.
         forward = slice(~part.start, None if part.stop is None else ~part.stop, -step)
-        return _slice(_slice(x, slice(None, None, -1), axis), forward, axis)
+        return slice_along(slice_along(x, slice(None, None, -1), axis), forward, axis)
     if isinstance(size, Dynamic):
         first, last = (0, _FAR) if step > 0 else (-1, -_FAR)
         start, stop = first if part.start is None else part.start, last if part.stop is None else part.stop

@@ -7,6 +7,7 @@ from typing import Any
 
 from mpc_runtime.errors import ShapeError, UnsupportedModelError
 from mpc_runtime.program import functional, tensor
+from mpc_runtime.program.indexing import slice_along
 from mpc_runtime.program.tensor import Tensor, lift
 from mpc_runtime.program.values import fixed
 
@@ -27,7 +28,7 @@ def _split(x: Tensor, sections: int | Sequence[int], axis: int = 0) -> list[Tens
             raise ShapeError(f"axis {axis} of {x.shape} does not split into {sections} equal parts")
         return x.split([length // sections] * sections, axis)
     cuts = itertools.pairwise([None, *sections, None])
-    return [x[(slice(None),) * x.axis(axis) + (slice(*cut),)] for cut in cuts]
+    return [slice_along(x, slice(*cut), x.axis(axis)) for cut in cuts]
 
 
 def _pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: float | None = None) -> Tensor:
@@ -40,10 +41,13 @@ def _logical(method: str) -> Callable[..., Tensor]:
     return lambda *operands: getattr(Tensor, method)(*(lift(x).astype(bool) for x in operands))
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(Tensor, method) for name, method in _METHODS.items()},
+_TAKE_CONSTANTS = {
     **{name: getattr(functional, name) for name in ("concatenate", "stack", "where", "einsum")},
     **{name: getattr(tensor, name) for name in ("divide", "floor_divide", "remainder", "power")},
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(Tensor, method) for name, method in _METHODS.items()},
+    **_TAKE_CONSTANTS,
     **{f"logical_{name}": _logical(f"__{name}__") for name in ("and", "or", "xor")},
     "logical_not": _logical("__invert__"),
     "clip": lambda x, a_min=None, a_max=None: x.clip(a_min, a_max),
@@ -57,7 +61,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "split": _split,
     "pad": _pad,
 }
-_TAKE_CONSTANTS = {"concatenate", "stack", "where", "einsum", "divide", "floor_divide", "remainder", "power"}
 
 
 def call(name: str, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:

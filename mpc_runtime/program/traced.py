@@ -31,6 +31,10 @@ def listed(sizes: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes)
 
 
+def _shape(sizes: Sequence[Any]) -> list[Size]:
+    return [size if isinstance(size, Dynamic) else operator.index(size) for size in listed(sizes)]
+
+
 class Traced:
     scale: int | None = None  # of an exact tensor
 
@@ -122,7 +126,7 @@ class Traced:
         return self.holding(graph.emit(name, self.value, *map(graph.integers, integers), **attributes))
 
     def reshape(self, *sizes: Any) -> Self:
-        shape = [size if isinstance(size, Dynamic) else operator.index(size) for size in listed(sizes)]
+        shape = _shape(sizes)
         result = _reshaped(self.shape, shape)
         graph, target = recording(), _sizes_value(shape)
         return self.holding(graph.emit_typed("Reshape", [self.value, target], self.dtype, result, allowzero=1))
@@ -175,7 +179,7 @@ class Traced:
         return self.moved("Unsqueeze", [self.axis(dim, 1)])
 
     def broadcast_to(self, *sizes: Any) -> Self:
-        shape = [size if isinstance(size, Dynamic) else operator.index(size) for size in listed(sizes)]
+        shape = _shape(sizes)
         pairs = zip(reversed(self.shape), reversed(shape), strict=False)
         negative = any(isinstance(size, int) and size < 0 for size in shape)
         if negative or len(shape) < self.ndim or any(have not in (1, want) for have, want in pairs):
@@ -203,7 +207,7 @@ class Traced:
         if sum(sizes) != length or min(sizes, default=0) < 0:
             raise ShapeError(f"axis {dim} of {self.shape} cannot be split into pieces of {size_or_sizes}")
         ends = itertools.accumulate(sizes, initial=0)
-        return [self[(slice(None),) * axis + (slice(start, end),)] for start, end in itertools.pairwise(ends)]
+        return [indexing.slice_along(self, slice(*pair), axis) for pair in itertools.pairwise(ends)]
 
     def take(self, indices: Any, axis: int | None = None) -> Self:
         """The indices are public, unless they are a secret tensor."""

@@ -37,16 +37,20 @@ def onnx_pads(pairs: Sequence[tuple[int, int]]) -> list[int]:
 
 
 def window_over(
-    spatial: Sequence[Size], size: Any, stride: PerAxis, padding: Padding, dilation: PerAxis = 1, fits: bool = True
+    spatial: Sequence[Size],
+    size: Any,
+    stride: PerAxis | None,
+    padding: Padding,
+    dilation: PerAxis = 1,
+    fits: bool = True,
 ) -> Window:
-    """With `fits`, one that gives no output is refused here, in the line that asked for it."""
+    """No stride means the size. With `fits`, a window that gives no output is refused in the line that asked."""
     rank = len(spatial)
     if not rank:
         raise ShapeError("a window needs images with a batch axis, a channel axis and at least one spatial axis")
     sizes = tuple(map(fixed, per_axis(size, rank, "window size")))
-    window = Window(
-        sizes, per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation"), pad_pairs(padding, rank)
-    )
+    strides = sizes if stride is None else per_axis(stride, rank, "stride")
+    window = Window(sizes, strides, per_axis(dilation, rank, "dilation"), pad_pairs(padding, rank))
     if fits and all(isinstance(each, int) for each in spatial):
         window.output([fixed(each) for each in spatial])
     return window

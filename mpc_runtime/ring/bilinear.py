@@ -1,6 +1,7 @@
 """The bilinear maps that a protocol can apply to two secrets."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -8,13 +9,14 @@ from typing import Protocol
 import numpy as np
 
 from mpc_runtime.errors import ShapeError
-from mpc_runtime.ring import devices
 from mpc_runtime.ring.convolving import Variant, convolve
 from mpc_runtime.ring.gemm import multiply, offsets, steps
-from mpc_runtime.ring.patches import overlap
-from mpc_runtime.ring.patches import pad as pad
+from mpc_runtime.ring.patches import overlap, pad
 from mpc_runtime.ring.window import Window
 from mpc_runtime.ring.words import Shape, Words
+
+# Takes the products that a device could compute, once `devices.use_device` has chosen one.
+offload: Callable[["MatrixProduct | Convolution", Words, Words], Words] | None = None
 
 
 class Bilinear(Protocol):
@@ -52,7 +54,7 @@ class MatrixProduct:
     """[..., M, K] times [..., K, N], with the leading axes broadcast."""
 
     def __call__(self, a: Words, b: Words) -> Words:
-        return devices.gpu.product(self, a, b) if devices.gpu else self.on_cpu(a, b)
+        return offload(self, a, b) if offload else self.on_cpu(a, b)
 
     def on_cpu(self, a: Words, b: Words) -> Words:
         out = np.empty(self.shape(a.shape, b.shape), a.dtype)
@@ -84,7 +86,7 @@ class Convolution:
     variant: Variant | None = field(default=None, compare=False)
 
     def __call__(self, a: Words, b: Words) -> Words:
-        return devices.gpu.product(self, a, b) if devices.gpu else self.on_cpu(a, b)
+        return offload(self, a, b) if offload else self.on_cpu(a, b)
 
     def on_cpu(self, a: Words, b: Words) -> Words:
         out = np.empty(self.shape(a.shape, b.shape), a.dtype)

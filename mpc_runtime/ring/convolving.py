@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import mul
 from typing import Literal, NamedTuple
@@ -83,17 +83,22 @@ def _part(job: _Job, axis: int, span: slice) -> _Job:
     return _Job(images[*leading, source], filters, out[*leading, span], replace(window, pads=pads), groups)
 
 
+def patch_offsets(padded: Shape, window: Window, groups: int, grid: Sequence[int]) -> tuple[Words, Words, int]:
+    """In flat padded images: each term's offset within a patch, each patch's corner, and the step to the next group."""
+    image, channel, *steps = gemm.steps(padded)
+    terms = gemm.offsets([padded[1] // groups, *window.sizes], [channel, *map(mul, steps, window.dilations)])
+    return terms, gemm.offsets([padded[0], *grid], [image, *map(mul, steps, window.strides)]), image // groups
+
+
 def _by_panels(job: _Job) -> None:
     """im2col, a panel of the matrix product at a time. It wastes no product, which suits small images."""
     for images, filters, out, window, groups in _tiles(job, _PANEL_TILE):
         padded, sums = pad(images, window.pads), out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-        image, channel, *steps = gemm.steps(padded.shape)
         batch, count, *spatial = out.shape
         pixels, rows = math.prod(spatial), count // groups
-        depths = gemm.offsets(filters.shape[1:], [channel, *map(mul, steps, window.dilations)])
-        columns = gemm.offsets([batch, *spatial], [image, *map(mul, steps, window.strides)])
+        depths, columns, group_step = patch_offsets(padded.shape, window, groups, spatial)
         places = gemm.offsets([batch, pixels], [count * pixels, 1])
-        starts = np.arange(groups)[:, None] * [rows * depths.size, filters.shape[1] * channel, rows * pixels]
+        starts = np.arange(groups)[:, None] * [rows * depths.size, group_step, rows * pixels]
         gemm.multiply(filters, padded, sums, starts, depths, columns, places, rows, pixels)
         if sums is not out:
             out[...] = sums

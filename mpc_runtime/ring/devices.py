@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpc_runtime.errors import InputError
+from mpc_runtime.ring import bilinear
 from mpc_runtime.ring.prg import Seeded
 from mpc_runtime.ring.words import Words
 
@@ -19,7 +20,7 @@ gpu: "Gpu | None" = None
 def use_device(name: str) -> None:
     """`torch:cpu` runs the GPU's code without one."""
     global gpu
-    gpu = None
+    gpu = bilinear.offload = None
     if name == "cpu":
         return
     if not re.fullmatch(r"cuda(:[1-9]?[0-9])?|torch:cpu", name):
@@ -29,6 +30,7 @@ def use_device(name: str) -> None:
     from mpc_runtime.ring.gpu.device import Gpu
 
     gpu = Gpu(name.removeprefix("torch:"))
+    bilinear.offload = gpu.product
 
 
 def resident(weight: Words | Seeded) -> Words | Seeded:

@@ -9,7 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from mpc_runtime.errors import ShapeError, UnsupportedModelError
-from mpc_runtime.ring.bilinear import Bilinear, Elementwise, MatrixProduct, pad
+from mpc_runtime.ring.bilinear import Bilinear, Elementwise, MatrixProduct
+from mpc_runtime.ring.patches import pad
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor import arithmetic
 from mpc_runtime.tensor.fixed import Fixed, Origin

@@ -57,11 +57,11 @@ def on_device(name):
 @pytest.fixture
 def gpu(name, monkeypatch):
     """This process's device, which takes products of every size."""
-    monkeypatch.setattr(devices, "gpu", None)
     monkeypatch.setattr(device, "_LEAST_PRODUCTS", 1)
     monkeypatch.setattr(device, "_LEAST_DEPTH", 1)
     devices.use_device(name)
-    return devices.gpu
+    yield devices.gpu
+    devices.use_device("cpu")
 
 
 def words(shape, dtype=np.uint64, seed=0):

@@ -4,13 +4,12 @@ import math
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from operator import mul
 
 import numpy as np
 import torch
 
-from mpc_runtime.ring import gemm
 from mpc_runtime.ring.bilinear import Convolution, MatrixProduct
+from mpc_runtime.ring.convolving import patch_offsets
 from mpc_runtime.ring.gpu.limbs import Limbs, Side, multiply, split
 from mpc_runtime.ring.words import Words, spans
 
@@ -63,13 +62,12 @@ class Products:
         """Only the images cross the bus. Their patches are gathered on the device."""
         window, (batch, count, *spatial) = convolution.window, out.shape
         padded = torch.nn.functional.pad(self._upload(images), sum(reversed(window.pads), ())).contiguous()
-        image, channel, *steps = gemm.steps(tuple(padded.shape))
-        depths = self._upload(gemm.offsets(filters.shape[1:], [channel, *map(mul, steps, window.dilations)]))
-        corners = self._upload(gemm.offsets([batch, *spatial], [image, *map(mul, steps, window.strides)]))
+        terms, starts, group_step = patch_offsets(tuple(padded.shape), window, convolution.groups, spatial)
+        depths, corners = self._upload(terms), self._upload(starts)
         sums = padded.new_empty((count, len(corners)))
         for group, rows in enumerate(spans(count, count // convolution.groups)):
             left = self._limbs(filters[rows].reshape(-1, len(depths)), "left")
-            pixels = padded.view(-1)[group * filters.shape[1] * channel :]
+            pixels = padded.view(-1)[group * group_step :]
             for span in spans(len(corners), -(-_TILE // max(len(depths), count))):
                 multiply(left, split(pixels[corners[span, None] + depths], "right"), sums[rows, span])
         _shared(out).view(batch, count, -1).copy_(sums.view(count, batch, math.prod(spatial)).transpose(0, 1))

@@ -18,6 +18,7 @@ from mpc_runtime.errors import InputError
 from mpc_runtime.service.files import read_small
 from mpc_runtime.service.names import check_name
 
+CERTIFICATE_FILE = "certificate.pem"
 PARTY_ROLES = ("party0", "party1", "party2")
 DEALER = "dealer"
 ROLES = (*PARTY_ROLES, DEALER, "owner", "client")
@@ -149,7 +150,7 @@ def parse_certificate(pem: bytes, source: object) -> Certificate:
 
 def read_certificate(path: Path) -> Certificate:
     """Read certificate.pem, or the one in a role's folder."""
-    path = path / "certificate.pem" if path.is_dir() else path
+    path = path / CERTIFICATE_FILE if path.is_dir() else path
     pem = read_small(path)
     if b"PRIVATE KEY" in pem:
         raise InputError(f"{path} holds a private key, which must stay with its holder; use certificate.pem")

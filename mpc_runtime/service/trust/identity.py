@@ -10,10 +10,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, x25519
 
 from mpc_runtime.errors import InputError
 from mpc_runtime.service.files import PathLike, read_small, write_atomically
-from mpc_runtime.service.trust.certificates import SIGNATURE, Certificate, issue, parse_certificate
+from mpc_runtime.service.trust.certificates import CERTIFICATE_FILE, SIGNATURE, Certificate, issue, parse_certificate
 
 IDENTITY_FILE = "identity.pem"
-CERTIFICATE_FILE = "certificate.pem"
 _PEM_BLOCK = re.compile(rb"-----BEGIN [A-Z ]+-----[^-]*-----END [A-Z ]+-----")
 
 
