@@ -114,6 +114,11 @@ class Engine(ABC):
     def release(self, x: Share) -> Words | None:
         """A fresh share at each of the two evaluators, in a new array of C order."""
 
+    def refreshed(self, x: Share) -> Share:
+        """The same value in fresh shares, not spread."""
+        words = self.release(x)
+        return self.zeros(x.shape) if words is None else Share(words)
+
     @abstractmethod
     def keys_if_equal(self, digests: Words) -> Words:
         """For each row of 16 random bytes, a row of key. The evaluators' keys are equal where their digests are.

@@ -85,6 +85,9 @@ class DryEngine(Engine):
     def release(self, x: Share) -> Words:
         return self._charge(self._tariff.release(x), x).words
 
+    def refreshed(self, x: Share) -> Share:
+        return Share(self.release(x), blank=x.blank)
+
     def keys_if_equal(self, digests: Words) -> Words:
         self.traffic += self._tariff.keys_if_equal(len(digests))
         return digests

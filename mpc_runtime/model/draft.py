@@ -75,6 +75,7 @@ class Draft:
             tuple(self.constants),
             tuple(replace(node, format=nodes.get(index)) for index, node in enumerate(self.nodes)),
             calibrated=options.calibrate is not None,
+            exact_rounding=bool(options.exact_rounding),
             texts=self._graph.texts,
         )
 

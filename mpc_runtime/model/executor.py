@@ -7,6 +7,7 @@ import numpy as np
 
 from mpc_runtime.engines.base import Engine
 from mpc_runtime.engines.protocol import Arrays, Weights
+from mpc_runtime.engines.rounding import rounding_exactly
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
 from mpc_runtime.model.operators import Operator, find_operator
@@ -51,6 +52,8 @@ def execute(
 
     With `consume`, `inputs` is emptied, so that each is freed after its last use.
     """
+    if plan.exact_rounding or engine.trusts_inputs:  # a client may then be a party
+        engine = rounding_exactly(engine)
     context = Context(engine, plan.format, plan.integer_format, plan.weight_fraction, _independent_rows(plan, request))
     context.calibrated, context.witness = plan.calibrated, witness
     values = _Values(plan, context, weights)

@@ -25,6 +25,7 @@ class Options:
     range: float | None = None
     fraction_bits: int | None = None
     calibrate: Samples | None = None
+    exact_rounding: bool = False  # for clients who also run a party
     public_inputs: Sequence[str] = ()  # those that an operator needs as structure, such as a shape
     padding: Mapping[str, float] | None = None  # what lengthens each input to fit a dealer's material
 

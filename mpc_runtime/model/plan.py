@@ -127,6 +127,7 @@ class Plan(Record, frozen=True):
     nodes: Annotated[tuple[Node, ...], Meta(max_length=MAX_NODES)]
     mixes_rows: bool = False  # the first axis is dynamic, but an answer for one row may depend on the others
     calibrated: bool = False
+    exact_rounding: bool = False
     texts: tuple[str, ...] = ()  # all of the model's categories and class labels, sorted
 
     @classmethod

@@ -207,7 +207,7 @@ class Fixed:
             return self.settle() if self.fills_word else self  # the word has no room for what is proved below
         if self.fills_word:
             plan = self.plan_cut(Format(self.format.fraction, self.format.width + self.owes_truncation), signed=False)
-            self.context.engine.truncate(self.share, self.cut(plan))
+            self.context.engine.truncate(self.share, replace(self.cut(plan), final=True))
             self.bounds = (plan.bounds + Bounds(-2, 2)) << plan.shift
         return self
 

@@ -10,6 +10,7 @@ from mpc_runtime.engines.clear import ClearEngine, DryEngine
 from mpc_runtime.engines.delivery import read_verdicts
 from mpc_runtime.engines.protocol import split
 from mpc_runtime.engines.protocols import PROTOCOLS
+from mpc_runtime.engines.rounding import rounding_exactly
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
 from mpc_runtime.engines.threads import run_parties
@@ -125,6 +126,20 @@ def test_rounding_is_small_and_unbiased(bench, primitive):
     for got in bench.run(lambda e, z: tuple(getattr(e, primitive)(v, cut) for v in (z, spread(e, z))), z):
         error = ((got << cut.shift) - z).astype(float) / 2**cut.shift
         assert abs(error).max() < 1.5 and abs(error.mean()) < 0.04
+
+
+def test_exact_rounding_is_to_nearest_whatever_the_shares(bench):
+    cut = Cut(bench.bits // 3, bench.bits // 2)
+    z, half = numbers(cut.shift + cut.width - 2, 500), 1 << cut.shift - 1
+    z[:4] = half - 1, half, -half - 1, -half
+
+    def program(engine, z):
+        exact = rounding_exactly(engine)
+        return exact.truncate(spread(engine, z), cut), exact.widen(z, cut), exact.relu(spread(engine, z), cut)
+
+    truncated, widened, relu = bench.run(program, z)
+    assert truncated.tolist() == widened.tolist() == [(value + half) >> cut.shift for value in z]
+    assert relu.tolist() == [max(value, 0) for value in truncated]
 
 
 PRODUCTS = [

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import f32, make_model
+from support import f32, make_model, run_securely
 from views import ELEMENTS, looks_uniform, record, twice, view_is_uniform
 
 from mpc_runtime.engines.assisted.party import Evaluator
@@ -157,6 +157,16 @@ def test_a_client_who_runs_an_evaluator_cannot_predict_how_the_helper_rounds(obs
     noises = [ring.signed(np.add(*run.results[:2])) for run in twice(3, work, observer)]
     assert np.abs(noises).max() == 1
     assert np.mean(noises[0] != noises[1]) > 0.15
+
+
+@every_protocol
+@pytest.mark.parametrize("exact", [True, False])
+def test_exact_rounding_leaves_no_noise_for_a_client_to_correlate_with_its_share(protocol, exact):
+    """The large weight would show one unit of hidden noise as many. The output's own last place stays random."""
+    inputs = {"x": f32(rng.normal(size=(1, 200)))}
+    model = make_model("h = Mul(x, v) r = Relu(h) y = Mul(r, w)", inputs, {"v": f32(0.37), "w": f32(500)})
+    first, second = (run_securely(model, inputs, protocol.name, exact_rounding=exact)["y"] for _ in "ab")
+    assert (abs(first - second).max() < 1e-3) == (exact or protocol.client_computes)
 
 
 def sabotage(monkeypatch, change):

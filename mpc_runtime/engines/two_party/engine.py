@@ -108,11 +108,8 @@ class TwoPartyEngine(Engine):
         words = x.words.reshape(-1)
         for span in spans(x.size, step):
             z = self._refreshed(words[span])
-            yield span, z, self._drop_bits(z, cut)
-
-    def _drop_bits(self, z: Words, cut: Cut) -> Words:
-        """One party rounds up and the other down, and the refresh makes the cut between them uniform."""
-        return (z + ((1 << cut.shift) - 1 if self.leads else 0)) >> cut.shift
+            # One party rounds up and the other down, and the refresh makes the cut between them uniform.
+            yield span, z, (z + ((1 << cut.shift) - 1 if self.leads else 0)) >> cut.shift
 
     def _widen(self, x: Share, cut: Cut, method: Callable[[Gates, Words, int], Words]) -> Share:
         watch, value = self.guard.watch(x.size, cut), np.empty(x.size, self.ring.dtype)

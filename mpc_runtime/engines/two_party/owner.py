@@ -1,9 +1,8 @@
-"""Party 0 holds the weights whole, and party 1 is the client: a product has one cross term, and rounding is exact."""
+"""Party 0 holds the weights whole, and party 1 is the client: a product has one cross term."""
 
-from mpc_runtime.engines.base import Bound, Cut, Side
+from mpc_runtime.engines.base import Bound, Side
 from mpc_runtime.engines.protocol import Traffic
 from mpc_runtime.engines.share import Share
-from mpc_runtime.engines.two_party import cuts
 from mpc_runtime.engines.two_party.engine import TwoPartyEngine
 from mpc_runtime.engines.two_party.lattice.cost import cost, is_empty
 from mpc_runtime.engines.two_party.tariff import TwoPartyTariff, prefers_transfers
@@ -15,10 +14,6 @@ OWNER, CLIENT = 0, 1
 
 def _gains_nothing(ring: Ring, bilinear: Bilinear, a: Shape, b: Shape) -> bool:
     return is_empty(bilinear, a, b) or prefers_transfers(ring, bilinear, a, b)
-
-
-def _rounds_exactly(cut: Cut) -> bool:
-    return cut.shift > 0 and not cut.final
 
 
 class OwnerHeldEngine(TwoPartyEngine):
@@ -36,15 +31,6 @@ class OwnerHeldEngine(TwoPartyEngine):
             share = self._lattice.cross_term(bilinear, side, data, weights.shape, bound)
         return Share(self.doubled(share).words, spread=True)
 
-    def _drop_bits(self, z: Words, cut: Cut) -> Words:
-        """To nearest, exactly. The client could correlate random rounding with its own share, and so find weights."""
-        if not _rounds_exactly(cut):
-            return super()._drop_bits(z, cut)
-        shift = cut.shift
-        z = z + (1 << shift - 1 if self.leads else 0)
-        no_carry = cuts.non_negative(self._gates, z & (1 << shift) - 1, shift + 1)
-        return (z >> shift) + int(self.leads) - no_carry
-
 
 class OwnerHeldTariff(TwoPartyTariff):
     trusts_inputs = True
@@ -56,6 +42,3 @@ class OwnerHeldTariff(TwoPartyTariff):
         self._hold_ciphertexts(term)
         encryptor = OWNER if term.encrypting_side == bound.side else CLIENT
         return self._keys(encryptor, term) + Traffic(term.bytes_sent, term.waves)
-
-    def _drop_bits(self, count: int, cut: Cut) -> Traffic:
-        return self._non_negative(count, cut.shift + 1) if _rounds_exactly(cut) else Traffic()

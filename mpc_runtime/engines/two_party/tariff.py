@@ -88,23 +88,25 @@ class TwoPartyTariff(Tariff):
         return self._sliced(rows, lambda count: self._take(each * count) + _exchange(each * count, 1), EQUALITY_SLICE)
 
     def truncate(self, x: Share, cut: Cut) -> Traffic:
-        return self._cut(x, cut, lambda count: self._widen_small(count, cut.width))
+        return self._sliced(x.size, lambda count: self._widen_small(count, cut.width))
 
     def relu(self, x: Share, cut: Cut) -> Traffic:
-        return self._cut(x, cut, lambda count: self._rectify(count, cut.width, whole_sign=False))
+        return self._sliced(x.size, lambda count: self._rectify(count, cut.width, whole_sign=False))
 
     def split_sign(self, x: Share, cut: Cut) -> Traffic:
-        return self._cut(x, cut, lambda count: self._rectify(count, cut.width, whole_sign=True))
+        return self._sliced(x.size, lambda count: self._rectify(count, cut.width, whole_sign=True))
 
     def widen(self, x: Share, cut: Cut) -> Traffic:
         bits = bit_width(self.ring.bits, cut.width, whole_sign=False)
-        return self._cut(x, cut, lambda count: self._carry(count, cut.width - 1) + self._private_and(2 * count, bits))
+        return self._sliced(
+            x.size, lambda count: self._carry(count, cut.width - 1) + self._private_and(2 * count, bits)
+        )
 
     def non_negative(self, x: Share, cut: Cut) -> Traffic:
-        return self._cut(x, cut, lambda count: self._non_negative(count, cut.width))
+        return self._sliced(x.size, lambda count: self._non_negative(count, cut.width))
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic:
-        return self._cut(x, cut, lambda count: self._spline(count, cut.width, spline), SPLINE_SLICE)
+        return self._sliced(x.size, lambda count: self._spline(count, cut.width, spline), SPLINE_SLICE)
 
     def release(self, x: Share) -> Traffic:
         return Traffic()
@@ -116,12 +118,6 @@ class TwoPartyTariff(Tariff):
 
     def _sliced(self, size: int, traffic: Callable[[int], Traffic], step: int = SLICE) -> Traffic:
         return sum((traffic(span.stop - span.start) for span in spans(size, step)), Traffic())
-
-    def _cut(self, x: Share, cut: Cut, traffic: Callable[[int], Traffic], step: int = SLICE) -> Traffic:
-        return self._sliced(x.size, lambda count: self._drop_bits(count, cut) + traffic(count), step)
-
-    def _drop_bits(self, count: int, cut: Cut) -> Traffic:
-        return Traffic()
 
     def _non_negative(self, count: int, width: int) -> Traffic:
         return self._carry(count, width - 1) + self._private_and(count, self.ring.bits - 1)

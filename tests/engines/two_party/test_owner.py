@@ -4,17 +4,12 @@ import numpy as np
 import pytest
 from support import assert_like_onnx_runtime, f32, make_model
 
-from mpc_runtime.engines.base import Cut
-from mpc_runtime.engines.protocol import split
 from mpc_runtime.engines.protocols import PROTOCOLS
-from mpc_runtime.engines.share import Share
-from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.plan import Request
 from mpc_runtime.model.runner import estimate
 from mpc_runtime.model.sharing import split_weights
-from mpc_runtime.ring.words import Ring
 
 CASES = {
     "weights on the right": ("y = MatMul(x, w)", (5, 30), (30, 7)),
@@ -58,16 +53,3 @@ def test_the_client_is_given_nothing():
 def test_a_square_matrix_product_sends_under_14_megabytes():
     plan = load_model(case("y = MatMul(x, w)", (512, 512), (512, 512))[0], Options()).plan
     assert estimate(plan, PROTOCOLS["2pc-owner"], Request({"x": (512, 512)})).bytes_sent < 14e6
-
-
-def test_rounding_is_to_nearest_whatever_the_shares():
-    ring, protocol = Ring(64), PROTOCOLS["2pc-owner"]
-    z = np.random.default_rng(0).integers(-(2**50), 2**50, 500)
-    shares = split(ring.encode(z, 0))
-
-    def work(party, channel):
-        engine = protocol.engine(party, ring, channel)
-        return engine.release(engine.truncate(Share(shares[party]), Cut(21, 32)))
-
-    results, _ = run_parties(2, work)
-    assert ring.signed(sum(results)).tolist() == [(value + 2**20) >> 21 for value in z.tolist()]
