@@ -1,43 +1,94 @@
-"""Times whole commands as a user meets them: help, the demo, and a table through a local cluster."""
+"""Times what a user waits for before an answer: help, starting a cluster, a deploy, and whole commands."""
 
 import argparse
-import os
+import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
+from benchmarks.workloads import workload
+
 TABLE_COPIES = 50  # of the demo's 200 digits
+TOLERANCE = 1e-3
+HELP, INFER, START, DEPLOY = "--help", "infer, LeNet", "import and start LocalCluster", "share and deploy ResNet-50"
+REQUIRED_SECONDS = {HELP: 0.2, INFER: 0.6, START: 2.0, DEPLOY: 3.0}
+
+# In a fresh interpreter, so that the imports count. It serves until its input ends.
+SESSION = f"""
+import json, sys, time
+times, began = {{}}, time.perf_counter()
+def lap(name):
+    global began
+    times[name], began = time.perf_counter() - began, time.perf_counter()
+import mpc_runtime as mpc
+with mpc.LocalCluster() as cluster:
+    cluster.wait()
+    lap({START!r})
+    import numpy as np
+    model = cluster.deploy(sys.argv[1], "lenet")
+    lap("then its first deploy, LeNet")
+    for request in ("first", "second"):
+        model(np.load(sys.argv[2]))
+        lap(f"then its {{request}} request")
+    cluster.deploy(sys.argv[3])
+    lap({DEPLOY!r})
+    print(json.dumps([str(cluster.folder), times]), flush=True)
+    sys.stdin.read()
+"""
 
 
-def seconds(*arguments: str | Path, **variables: str) -> float:
+def seconds(*arguments: str | Path) -> float:
     started = time.perf_counter()
-    command = [sys.executable, "-m", "mpc_runtime", *map(str, arguments)]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | variables)
+    subprocess.run([sys.executable, "-m", "mpc_runtime", *map(str, arguments)], check=True, capture_output=True)
     return time.perf_counter() - started
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each command, after the first demo")
-    repeats = parser.parse_args().repeats
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, cache = Path(scratch, "digits"), {"NUMBA_CACHE_DIR": str(Path(scratch, "kernels"))}
-        print(f"{'demo, compiling its kernels':30}{seconds('demo', **cache):6.2f} s")
+def time_session(workloads: Path | None, scratch: Path) -> dict[str, float]:
+    lenet, resnet = workload("lenet_b1", workloads), workload("resnet50", workloads)
+    sample, answer = lenet.file("input.npy"), scratch / "answer.npy"
+    command = [sys.executable, "-c", SESSION, str(lenet.model), str(sample), str(resnet.model)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as session:
+        assert session.stdout
+        folder, times = json.loads(session.stdout.readline())
+        answer.unlink(missing_ok=True)
+        infer = seconds("infer", Path(folder, "client"), "lenet", "--input", sample, "--output", answer)
+    np.testing.assert_allclose(np.load(answer), lenet.expected, atol=TOLERANCE)
+    return {HELP: seconds("--help"), **times, INFER: infer}
+
+
+def time_table(scratch: Path) -> dict[str, float]:
+    with tempfile.TemporaryDirectory(dir=scratch) as parent:
+        folder = Path(parent, "digits")
         seconds("demo", "--export", folder)
         header, *rows = (folder / "digits.csv").read_text().splitlines(keepends=True)
         (folder / "table.csv").write_text("".join([header, *rows * TABLE_COPIES]))
         table = ("--input", folder / "table.csv", "--id-column", "id", "--output", folder / "scores.csv")
-        commands = {
-            "demo": ("demo",),
-            "--help": ("--help",),
-            f"run, {len(rows) * TABLE_COPIES:,} rows of CSV": ("run", folder / "digits.onnx", *table),
-        }
-        for name, arguments in commands.items():
-            print(f"{name:30}{statistics.median(seconds(*arguments, **cache) for _ in range(repeats)):6.2f} s")
+        scored = seconds("run", folder / "digits.onnx", *table)
+    return {"demo": seconds("demo"), f"run, {len(rows) * TABLE_COPIES:,} rows of CSV": scored}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", type=Path, help="a folder that holds lenet_b1 and resnet50 already")
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs, after one demo that fills the caches")
+    arguments = parser.parse_args()
+    samples = defaultdict[str, list[float]](list)
+    seconds("demo")
+    with tempfile.TemporaryDirectory() as scratch:
+        for _ in range(arguments.repeats):
+            for name, taken in (time_session(arguments.workloads, Path(scratch)) | time_table(Path(scratch))).items():
+                samples[name].append(taken)
+    medians = {name: statistics.median(times) for name, times in samples.items()}
+    for name, median in medians.items():
+        print(f"{name:32}{median:7.3f} s", f"  at most {REQUIRED_SECONDS[name]}" if name in REQUIRED_SECONDS else "")
+    return any(medians[name] > most for name, most in REQUIRED_SECONDS.items())
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -2,14 +2,16 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 from filelock import FileLock, Timeout
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 from mpc_runtime.errors import MpcError
@@ -17,6 +19,7 @@ from mpc_runtime.errors import MpcError
 In = Annotated[NDArray[Any], "read only"]
 Out = Annotated[NDArray[Any], "written"]
 _COMPILE_SECONDS = 300
+_POLL_SECONDS = 0.005
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -37,12 +40,15 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     annotations = [parameter.annotation for parameter in parameters]
     arrays = [index for index, annotation in enumerate(annotations) if annotation in (In, Out)]
     compiled: dict[tuple[Any, ...], Any] = {}
+    compiling = threading.Lock()
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         key = tuple([arguments[index].dtype for index in arrays])
         if key not in compiled:
-            compiled[key] = _compile(function, tuple(map(_numba_type, annotations, arguments)))
+            with compiling:
+                if key not in compiled:
+                    compiled[key] = _compile(function, tuple(map(_numba_type, annotations, arguments)))
         return compiled[key](*arguments)
 
     return cast(Callable[P, R], call)
@@ -59,19 +65,27 @@ def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
     try:
         dispatcher.enable_caching()
     except RuntimeError:  # no folder can be written, so each process compiles for itself
-        turn: AbstractContextManager[Any] = nullcontext()
+        dispatcher.compile(signature)
     else:
         # Numba's index is not safe against two writers, and parties that start together should compile only once.
-        turn = FileLock(Path(dispatcher.stats.cache_path, f"{function.__name__}.lock"), timeout=_COMPILE_SECONDS)
-    try:
-        with turn:
-            dispatcher.compile(signature)
-    except Timeout as held:
-        raise MpcError(
-            f"another process has held {held.lock_file} for {_COMPILE_SECONDS} s; stop it and try again"
-        ) from None
+        lock = Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")
+        try:
+            with FileLock(lock).acquire(_COMPILE_SECONDS, _POLL_SECONDS):
+                if not _load(dispatcher, signature):
+                    dispatcher.compile(signature)
+        except Timeout:
+            raise MpcError(f"another process has held {lock} for {_COMPILE_SECONDS} s; stop it and try again") from None
     dispatcher.disable_compile()
     return dispatcher
+
+
+def _load(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
+    """Numba's own way to its cache first imports the whole compiler and SciPy, a third of a party's start."""
+    with global_compiler_lock:
+        rtsys.initialize(dispatcher.targetctx)
+        if stored := dispatcher._cache._load_overload(signature, dispatcher.targetctx):
+            dispatcher.add_overload(stored)
+    return bool(stored)
 
 
 def target_features() -> set[str]:

@@ -1,5 +1,6 @@
 """`python -m mpc_runtime.service FOLDER [SETTINGS]` serves a party. SETTINGS is a JSON object."""
 
+import gc
 import json
 import os
 import select
@@ -23,6 +24,7 @@ def main(folder: str, options: str = "{}") -> int:
     settings = json.loads(options)
     if owner := settings.pop("owner_pid", None):
         threading.Thread(target=_die_with, args=(owner, settings.pop("scratch", None)), daemon=True).start()
+    gc.disable()  # imports leave little garbage; the party turns it on again once it has started
     from mpc_runtime.service.party.serve import serve_party
 
     try:

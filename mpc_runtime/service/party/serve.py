@@ -82,6 +82,7 @@ class _Service:
         prepare_process(settings.threads, protocol_named(party.membership.cluster.protocol))
         # The compiler leaves many objects that live for ever, and each full collection would stall a request on them.
         gc.freeze()
+        gc.enable()
         address = None
         if self._server and self._sessions:
             address = settings.listening_address(party.membership.cluster.lanes[settings.lane][party.number])
