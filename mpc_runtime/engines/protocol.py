@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mpc_runtime.ring.bilinear import Bilinear
 
 Arrays = dict[str, Words]
+Stored = dict[str, Words | Seeded]
 Weights = Mapping[str, Words | Seeded]
 EVALUATORS = 2  # parties 0 and 1 hold the shares of inputs, outputs and all weights but operands
 HELPER = 2  # the third party, live or as a dealer, in the protocols that have one
@@ -120,7 +121,7 @@ class Protocol(ABC):
         """Those that small operands do not reach."""
 
     @abstractmethod
-    def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
+    def split_operands(self, weights: Mapping[str, Words]) -> list[Stored]:
         """What each party stores, so that it holds these weights as operands."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.delivery import read_verdicts, verdict_shape
-from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, split
+from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, Stored, split
 from mpc_runtime.errors import InputError, PublicInputWarning, RangeError
 from mpc_runtime.model import coding
 from mpc_runtime.model.arrays import as_numbers
@@ -33,7 +33,7 @@ class Model:
     labels: tuple[str, ...]  # what the owner calls each node
 
 
-def split_weights(model: Model, protocol: Protocol) -> list[Arrays]:
+def split_weights(model: Model, protocol: Protocol) -> list[Stored]:
     """What each party stores."""
     weights = model.plan.weights
     stored = protocol.split_operands({weight.name: model.weights[weight.name] for weight in weights if weight.gain})

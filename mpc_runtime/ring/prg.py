@@ -57,3 +57,16 @@ class Seeded:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return Prg(self.key).draw(self.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class Masked(Seeded):
+    """Words plus or minus that array. A model's shares are then made one tensor at a time, as they are sent."""
+
+    words: NDArray[Any] = field(repr=False)
+    combine: np.ufunc
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        mask = super().__array__()
+        self.combine(self.words, mask, out=mask)
+        return mask

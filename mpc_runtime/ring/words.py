@@ -36,7 +36,8 @@ class Ring:
         array = np.asarray(values)
         if array.dtype.kind in "biu" and fraction >= 0:
             return np.asarray(array.astype(self.dtype) << fraction)
-        return np.asarray(np.rint(np.ldexp(array, fraction, dtype=np.float64))).astype(np.int64).astype(self.dtype)
+        scaled = np.asarray(np.ldexp(array, fraction, dtype=np.float64))
+        return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64).astype(self.dtype, copy=False)
 
     def decode(self, words: Words, fraction: int) -> NDArray[np.float64]:
         return np.asarray(np.ldexp(self.signed(words).astype(np.float64), -fraction))

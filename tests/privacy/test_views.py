@@ -95,7 +95,7 @@ def test_what_a_party_is_given_is_uniform(protocol):
         assert not first.stored[1]
         return
     for party in (0, 1):
-        given = [[*job.stored[party].values(), *job.shares[party].values()] for job in (first, second)]
+        given = [[*map(np.asarray, job.stored[party].values()), *job.shares[party].values()] for job in (first, second)]
         assert len(given[0]) == 3 and looks_uniform([x.reshape(-1) for x in itertools.chain(*given)])
 
 

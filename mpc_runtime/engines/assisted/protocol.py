@@ -6,9 +6,9 @@ import numpy as np
 
 from mpc_runtime.engines.assisted.party import Evaluator, Helper
 from mpc_runtime.engines.base import Engine
-from mpc_runtime.engines.protocol import HELPER, Arrays, Protocol, Tariff, Weights
+from mpc_runtime.engines.protocol import HELPER, Arrays, Protocol, Stored, Tariff, Weights
 from mpc_runtime.errors import ModelError
-from mpc_runtime.ring.prg import KEY_BYTES, Prg, Seeded, fresh_key
+from mpc_runtime.ring.prg import KEY_BYTES, Masked, Prg, Seeded, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel
 
@@ -22,14 +22,13 @@ class ThreeParty(Protocol):
     name = "3pc"
     parties = 3
 
-    def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
+    def split_operands(self, weights: Mapping[str, Words]) -> list[Stored]:
         """W + M, W - M, and the seed of M."""
         seed = fresh_key()
-        stored: list[Arrays] = [{}, {}, {"seed": np.frombuffer(seed, np.uint8)}]
+        stored: list[Stored] = [{}, {}, {"seed": np.frombuffer(seed, np.uint8)}]
         for (name, words), key in zip(weights.items(), _keys(seed, len(weights)), strict=True):
-            mask = Prg(key).draw(words.shape, words.dtype)
-            stored[0][name] = np.asarray(np.add(words, mask, order="C"))
-            stored[1][name] = np.subtract(words, mask, out=mask)
+            stored[0][name] = Masked(key, words.shape, words.dtype, words, np.add)
+            stored[1][name] = Masked(key, words.shape, words.dtype, words, np.subtract)
         return stored
 
     def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Weights:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from mpc_runtime.engines.base import Engine
-from mpc_runtime.engines.protocol import Arrays, Protocol, Tariff, split
+from mpc_runtime.engines.protocol import Arrays, Protocol, Stored, Tariff, split
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel
 
@@ -12,7 +12,7 @@ class TwoParty(Protocol):
     name = "2pc"
     parties = 2
 
-    def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
+    def split_operands(self, weights: Mapping[str, Words]) -> list[Stored]:
         shares = {name: split(words) for name, words in weights.items()}
         return [{name: pair[party] for name, pair in shares.items()} for party in range(self.parties)]
 
@@ -41,7 +41,7 @@ class OwnerHeld(TwoParty):
     name = "2pc-owner"
     client_computes = True
 
-    def split_operands(self, weights: Mapping[str, Words]) -> list[Arrays]:
+    def split_operands(self, weights: Mapping[str, Words]) -> list[Stored]:
         return [dict(weights), {}]
 
     def split_addends(self, words: Words) -> list[Words]:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from mpc_runtime.ring.prg import Seeded
 from mpc_runtime.service.files import CHUNK_BYTES, Chunks
 from mpc_runtime.service.formats.reader import Reader
 
@@ -41,11 +42,12 @@ class _Entry(msgspec.Struct):
 _decode_index = msgspec.json.Decoder(dict[str, _Entry]).decode
 
 
-def encode_arrays(arrays: Mapping[str, NDArray[Any]]) -> Body:
+def encode_arrays(arrays: Mapping[str, NDArray[Any] | Seeded]) -> Body:
     entries, end = {}, 0
     for name, array in arrays.items():
-        entries[name] = _Entry(_DTYPE_NAMES[array.dtype], array.shape, (end, end + array.nbytes))
-        end += array.nbytes
+        size = math.prod(array.shape) * array.dtype.itemsize
+        entries[name] = _Entry(_DTYPE_NAMES[array.dtype], array.shape, (end, end + size))
+        end += size
     index = msgspec.json.encode(entries)
     index += b" " * (-len(index) % 8)
 

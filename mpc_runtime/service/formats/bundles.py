@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
+from mpc_runtime.engines.protocol import Stored
 from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import InputError, RefusedError
 from mpc_runtime.service.files import PathLike, write_atomically
 from mpc_runtime.service.formats import container, sealing
-from mpc_runtime.service.formats.arrays import Arrays, Body, encode_arrays
+from mpc_runtime.service.formats.arrays import Body, encode_arrays
 from mpc_runtime.service.formats.headers import Bundle, ModelCard
 from mpc_runtime.service.formats.reader import Reader
 from mpc_runtime.service.names import check_name, safe_name
@@ -35,7 +36,7 @@ _MAX_NOTES_BYTES = 1 << 20
 @dataclass(frozen=True)
 class Sharing:
     card: ModelCard
-    shares: list[Arrays] = field(repr=False)
+    shares: list[Stored] = field(repr=False)
     view: View
 
     def bundle(self, party: int) -> Body:
