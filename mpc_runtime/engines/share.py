@@ -49,9 +49,10 @@ class Share:
 
     def plus(self, other: "Share", shift: int = 0, subtract: bool = False) -> "Share":
         """self + other * 2^shift, or the difference."""
-        shape, spread = np.broadcast_shapes(self.shape, other.shape), self.spread or other.spread
+        own, spread = self.shape, self.spread or other.spread
+        shape = own if own == other.shape else np.broadcast_shapes(own, other.shape)
         if other.blank:
-            return Share(np.broadcast_to(self.words, shape), spread, self.blank)
+            return Share(self.words if shape == own else np.broadcast_to(self.words, shape), spread, self.blank)
         term = np.asarray(np.left_shift(other.words, shift)) if shift else other.words
         scratch = term if shift and term.shape == shape else None
         return Share(np.asarray((np.subtract if subtract else np.add)(self.words, term, out=scratch)), spread)

@@ -78,6 +78,20 @@ def _spread(plane: In, bits: Out) -> None:
             line[i] = (plane[i] >> plane.dtype.type(row)) & plane.dtype.type(1)
 
 
+@kernel
+def _xor_bits(values: In, plane: Out, place: np.uint64) -> None:
+    word = plane.dtype.type
+    for row in range(8 * plane.itemsize):
+        line = values[row * plane.size : (row + 1) * plane.size]
+        for i in range(line.size):
+            plane[i] ^= word(word(line[i] >> word(place)) & word(1)) << word(row)
+
+
+def xor_into_plane(plane: Words, values: Words, place: int) -> None:
+    """plane ^= to_planes(values)[place], without making the other planes."""
+    _xor_bits(values, plane.view(values.dtype), np.uint64(place))
+
+
 def to_planes(values: Words) -> Words:
     """One plane for each bit of the values' type."""
     if values.size % 64:

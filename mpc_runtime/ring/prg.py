@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import AEADEncryptionContext, Cipher, algorithms, modes
 from numpy.typing import DTypeLike, NDArray
 
 KEY_BYTES = 16
@@ -30,10 +30,15 @@ class Prg:
         self._cipher = algorithms.AES128(key)
         self._nonces = 0
         self._left = 0
+        self._stream: AEADEncryptionContext
 
     def draw(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
         data = np.empty(size + _BLOCK_SLACK, np.uint8)
+        if 0 < size <= self._left and size <= len(_ZEROS):  # as nearly every draw is
+            self._stream.update_into(_ZEROS[:size], data.data)
+            self._left -= size
+            return np.ndarray(shape, dtype, data)
         room, done = data.data, 0
         while done < size:
             if not self._left:

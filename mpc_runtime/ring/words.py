@@ -29,7 +29,11 @@ class Ring:
 
     def holder(self, bits: int) -> np.dtype[Any]:
         """The type in which kernels hold values of so many bits: a half word or a whole one."""
-        return np.dtype(f"u{self.bits // 16}") if bits <= self.bits // 2 else self.dtype
+        return self._half if bits <= self.bits // 2 else self.dtype
+
+    @cached_property
+    def _half(self) -> np.dtype[Any]:
+        return np.dtype(f"u{self.bits // 16}")
 
     def encode(self, values: ArrayLike, fraction: int) -> Words:
         """The words nearest to values * 2^fraction. The caller has checked that they fit."""
@@ -45,4 +49,6 @@ class Ring:
 
 def spans(size: int, step: int) -> Iterator[slice]:
     """Consecutive slices of at most `step` that cover range(size)."""
+    if 0 < size <= step:
+        return iter((slice(0, size),))
     return (slice(start, min(start + step, size)) for start in range(0, size, step))

@@ -1,6 +1,5 @@
 """A shared fixed-point tensor, with the public facts that decide when it is truncated."""
 
-import copy
 import enum
 import math
 from collections.abc import Callable
@@ -152,8 +151,8 @@ class Fixed:
 
     def but(self, **changes: Any) -> Self:
         """A copy with other `bounds`, which the caller has proved, or another `format`, `origin` or `integer`."""
-        changed = copy.copy(self)
-        vars(changed).update(changes)
+        changed = object.__new__(type(self))
+        changed.__dict__ = self.__dict__ | changes
         return changed
 
     def derive(self, share: Share, bounds: Bounds, fraction: int | None = None, origin: Origin | None = None) -> Self:
@@ -163,7 +162,7 @@ class Fixed:
 
     def rearrange(self, move: Callable[[Words], Words], first_axis_kept: bool) -> Self:
         """Apply a NumPy function that only picks, repeats and reorders elements."""
-        moved = copy.copy(self)
+        moved = self.but()
         if self._share is not None:
             moved._share = self._share.map(move)
             moved.shape = moved._share.shape

@@ -32,7 +32,8 @@ class _Stream:
         self.link = link
         self.outgoing: list[bytes] = []
         self.outgoing_bytes = 0
-        self.incoming = np.empty(0, np.uint8)
+        self.incoming = b""
+        self.taken = 0
         self.rounds = 0
         self.listening = False
 
@@ -66,15 +67,21 @@ class Channel:
         """Send a copy of the array, at the latest when this party next flushes or waits."""
         stream = self._streams[peer]
         stream.listening = False
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        for start in range(0, data.size, FRAME_BYTES):
-            piece = data[start : start + FRAME_BYTES].tobytes()
-            piece += bytes(-len(piece) % _ALIGNMENT)
-            if stream.outgoing_bytes + len(piece) > FRAME_BYTES:
-                self.flush()
-            stream.outgoing.append(piece)
-            stream.outgoing_bytes += len(piece)
-            self.bytes_sent += len(piece) * self.counted
+        if array.nbytes > FRAME_BYTES:
+            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            for start in range(0, data.size, FRAME_BYTES):
+                self._put(stream, data[start : start + FRAME_BYTES].tobytes())
+        elif array.size:
+            self._put(stream, np.ascontiguousarray(array).tobytes())
+
+    def _put(self, stream: _Stream, piece: bytes) -> None:
+        if spare := -len(piece) % _ALIGNMENT:
+            piece += bytes(spare)
+        if stream.outgoing_bytes + len(piece) > FRAME_BYTES:
+            self.flush()
+        stream.outgoing.append(piece)
+        stream.outgoing_bytes += len(piece)
+        self.bytes_sent += len(piece) * self.counted
 
     def flush(self) -> None:
         """Send what is buffered, to every peer: one of them may wait for another, which waits for us."""
@@ -92,17 +99,19 @@ class Channel:
         stream.listening = True
         size = count * np.dtype(dtype).itemsize
         if 0 < size <= FRAME_BYTES:
-            return self._take(peer, size).view(dtype)
+            return self._take(peer, count, dtype, size)
         data = np.empty(size, np.uint8)
         for start in range(0, size, FRAME_BYTES):
-            data[start : start + FRAME_BYTES] = self._take(peer, min(FRAME_BYTES, size - start))
+            step = min(FRAME_BYTES, size - start)
+            data[start : start + step] = self._take(peer, step, np.uint8, step)
         return data.view(dtype)
 
-    def _take(self, peer: int, size: int) -> NDArray[np.uint8]:
+    def _take(self, peer: int, count: int, dtype: DTypeLike, size: int) -> NDArray[Any]:
         stream = self._streams[peer]
-        if not stream.incoming.size:
-            stream.incoming = np.frombuffer(stream.link.receive(), np.uint8)
-        if stream.incoming.size < wire_bytes(size):
+        if stream.taken == len(stream.incoming):
+            stream.incoming, stream.taken = stream.link.receive(), 0
+        start = stream.taken
+        stream.taken += wire_bytes(size)
+        if stream.taken > len(stream.incoming):
             raise PartyError(f"party {peer} sent a message of the wrong size; check that all parties run one version")
-        data, stream.incoming = stream.incoming[:size], stream.incoming[wire_bytes(size) :]
-        return data
+        return np.frombuffer(stream.incoming, dtype, count, start)

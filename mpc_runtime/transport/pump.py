@@ -21,7 +21,7 @@ class Pump:
         self._changed = threading.Condition(self._lock)
         self._needed = threading.Condition(self._lock)
         self._under_way = call.under_way
-        self._polling = False
+        self._polling = self._followed = False
         self._backlog: deque[bytes | Status] = deque()
         self._backlog_bytes = 0
         self._message: bytes | None = None
@@ -116,6 +116,7 @@ class Pump:
     def _advance(self) -> None:
         """Wait for one step to finish. One thread at a time polls for all."""
         if self._polling:
+            self._followed = True
             self._changed.wait()
             return
         self._polling = True
@@ -125,7 +126,9 @@ class Pump:
         finally:
             self._lock.acquire()
             self._polling = False
-            self._changed.notify_all()
+            if self._followed:
+                self._followed = False
+                self._changed.notify_all()
         self._under_way.remove(step)
         if step is Step.SEND and self._backlog:
             self._send_next()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.ring import prg, process
 from mpc_runtime.ring.bilinear import Convolution, MatrixProduct
-from mpc_runtime.ring.planes import from_plane, to_planes
+from mpc_runtime.ring.planes import from_plane, to_planes, xor_into_plane
 from mpc_runtime.ring.subsets import CHOICE_BYTES, SUBSETS, add_to_subsets
 from mpc_runtime.ring.window import Window
 from mpc_runtime.service.party.settings import Settings
@@ -139,3 +139,13 @@ def test_kernels_are_right_without_vector_extensions(tmp_path):
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "python_integers or planes"]
     assert subprocess.run(command, env=environment, check=False).returncode == 0
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+@pytest.mark.parametrize("count", [1, 64, 1000])
+def test_one_bit_joins_a_plane_in_the_order_of_all_planes(dtype, count):
+    values = np.random.default_rng(count).integers(0, np.iinfo(dtype).max, count, dtype, endpoint=True)
+    for place in (0, 8 * values.itemsize - 1):
+        plane = to_planes(values)[3].copy()
+        xor_into_plane(plane, values, place)
+        assert from_plane(plane, values).tolist() == [(x >> 3 ^ x >> place) & 1 for x in values.tolist()]

@@ -7,7 +7,7 @@ as a word, and the bit is that, or one less that.
 import numpy as np
 
 from mpc_runtime.engines.assisted.party import Evaluator, Helper, Party
-from mpc_runtime.ring.planes import PLANE_WORD, from_plane, plane_words, to_planes
+from mpc_runtime.ring.planes import PLANE_WORD, from_plane, plane_words, xor_into_plane
 from mpc_runtime.ring.words import Words
 
 
@@ -33,7 +33,7 @@ class MaskedBits:
 
     def add_bit(self, row: int, span: slice, values: Words, place: int) -> None:
         """The same for one bit of each of an evaluator's values."""
-        self._known[row, _columns(span)] ^= to_planes(values)[place]
+        xor_into_plane(self._known[row, _columns(span)], values, place)
 
     def open(self) -> None:
         if isinstance(self._party, Evaluator):

@@ -88,10 +88,58 @@ def _read_code(planes: In, sizes: In, code: In, leaves: Out, start: int, one: np
         first, row = first + size, row + (1 << size) - 1
 
 
-def _gate_inputs(planes: Words) -> list[Words]:
-    """The opened inputs of a level, or their masks: e2, e1, l1, l0, and e0 for all gates but the lowest."""
+@inline
+def _gate_inputs(planes: In, gate: int, i: int) -> tuple[int, int, int, int, int]:
+    """One word of a gate's opened inputs, or of their masks: e2, e1, l1, l0, and e0, which the lowest gate lacks."""
     gates = (len(planes) + 1) // 5
-    return [planes[index * gates : (index + 1) * gates] for index in range(5)]
+    e2, e1, l1, l0 = planes[gate, i], planes[gates + gate, i], planes[2 * gates + gate, i], planes[3 * gates + gate, i]
+    return e2, e1, l1, l0, planes[4 * gates + gate - 1, i]
+
+
+@kernel
+def _list_inputs(leaves: In, inputs: Out) -> None:
+    less, equal, gates = leaves[0], leaves[1], leaves.shape[1] // 3
+    for gate in range(gates):
+        for i in range(inputs.shape[1]):
+            inputs[gate, i], inputs[gates + gate, i] = equal[3 * gate + 2, i], equal[3 * gate + 1, i]
+            inputs[2 * gates + gate, i], inputs[3 * gates + gate, i] = less[3 * gate + 1, i], less[3 * gate, i]
+            if gate:
+                inputs[4 * gates + gate - 1, i] = equal[3 * gate, i]
+
+
+@kernel
+def _complete_products(masks: In, share: Out) -> None:
+    gates = (len(masks) + 1) // 5
+    for gate in range(gates):
+        for i in range(masks.shape[1]):
+            a2, a1, b1, b0, a0 = _gate_inputs(masks, gate, i)
+            share[gate, i] ^= a2 & a1
+            share[gates + gate, i] ^= a1 & b0
+            share[2 * gates + gate, i] ^= a2 & b0
+            share[3 * gates + gate, i] ^= a2 & a1 & b0 ^ a2 & b1
+            if gate:
+                share[4 * gates + gate - 1, i] ^= a1 & a0
+                share[5 * gates + gate - 2, i] ^= a2 & a0
+                share[6 * gates + gate - 3, i] ^= a2 & a1 & a0
+
+
+@kernel
+def _merge(leaves: In, opened: In, masks: In, dealt: In, merged: Out, one: np.uint64) -> None:
+    """less = l2 ^ e2 l1 ^ e2 e1 l0 and equal = e2 e1 e0, for each three digits. Capitals are opened."""
+    gates = merged.shape[1]
+    for gate in range(gates):
+        for i in range(merged.shape[2]):
+            E2, E1, L1, L0, E0 = _gate_inputs(opened, gate, i)
+            a2, a1, b1, b0, a0 = _gate_inputs(masks, gate, i)
+            a2a1, a1b0 = dealt[gate, i], dealt[gates + gate, i]
+            a2b0, rest = dealt[2 * gates + gate, i], dealt[3 * gates + gate, i]
+            e2e1 = E2 & a1 ^ E1 & a2 ^ a2a1 ^ E2 & E1 & one
+            less = leaves[0, 3 * gate + 2, i] ^ E2 & (b1 ^ L1 & one ^ a1b0) ^ L1 & a2
+            merged[0, gate, i] = less ^ L0 & e2e1 ^ E2 & E1 & b0 ^ E1 & a2b0 ^ rest
+            if gate:
+                a1a0, a2a0 = dealt[4 * gates + gate - 1, i], dealt[5 * gates + gate - 2, i]
+                a2a1a0 = dealt[6 * gates + gate - 3, i]
+                merged[1, gate, i] = E0 & e2e1 ^ E2 & E1 & a0 ^ E2 & a1a0 ^ E1 & a2a0 ^ a2a1a0
 
 
 def _open_bits(party: Evaluator, bits: Words) -> tuple[Words, Words]:
@@ -103,29 +151,20 @@ def _open_bits(party: Evaluator, bits: Words) -> tuple[Words, Words]:
 
 
 def _deal_level(helper: Helper, gates: int, words: int) -> None:
-    a2, a1, b1, b0, a0 = _gate_inputs(np.bitwise_xor(*helper.masks((gate_planes(gates)[0], words), PLANE_WORD)))
-    both = a2 & a1
-    products = np.concatenate([both, a1 & b0, a2 & b0, both & b0 ^ a2 & b1, a1[1:] & a0, a2[1:] & a0, both[1:] & a0])
-    helper.deal(products.shape, PLANE_WORD, 64, lambda share: np.bitwise_xor(share, products, out=share))
+    opened, dealt = gate_planes(gates)
+    masks = np.bitwise_xor(*helper.masks((opened, words), PLANE_WORD))
+    helper.deal((dealt, words), PLANE_WORD, 64, partial(_complete_products, masks))
 
 
-def _merge_level(party: Evaluator, less: Words, equal: Words) -> tuple[Words, Words]:
-    """less = l2 ^ e2 l1 ^ e2 e1 l0 and equal = e2 e1 e0, for each three digits. Capitals are opened."""
-    gates, words = len(less) // 3, less.shape[1]
-    opened, masks = _open_bits(party, np.concatenate([equal[2::3], equal[1::3], less[1::3], less[0::3], equal[3::3]]))
-    (E2, E1, L1, L0, E0), (a2, a1, b1, b0, a0) = _gate_inputs(opened), _gate_inputs(masks)
-    dealt = party.dealt((gate_planes(gates)[1], words), PLANE_WORD, 64)
-    a2a1, a1b0, a2b0, rest = dealt[: 4 * gates].reshape(4, gates, words)
-    a1a0, a2a0, a2a1a0 = dealt[4 * gates :].reshape(3, gates - 1, words)
-    E2E1 = E2 & E1
-    e2e1 = E2 & a1 ^ E1 & a2 ^ a2a1
-    if party.leads:
-        e2e1 ^= E2E1
-        b1 = b1 ^ L1
-    less = less[2::3] ^ E2 & (b1 ^ a1b0) ^ L1 & a2 ^ L0 & e2e1 ^ E2E1 & b0 ^ E1 & a2b0 ^ rest
-    equal = np.empty_like(less)
-    equal[1:] = E0 & e2e1[1:] ^ E2E1[1:] & a0 ^ E2[1:] & a1a0 ^ E1[1:] & a2a0 ^ a2a1a0
-    return less, equal
+def _merge_level(party: Evaluator, leaves: Words) -> Words:
+    """From shares of [less, equal] for each digit, those for each three digits."""
+    gates, words = leaves.shape[1] // 3, leaves.shape[2]
+    opened, dealt = gate_planes(gates)
+    inputs, merged = np.empty((opened, words), PLANE_WORD), np.empty((2, gates, words), PLANE_WORD)
+    _list_inputs(leaves, inputs)
+    known = _open_bits(party, inputs)
+    _merge(leaves, *known, party.dealt((dealt, words), PLANE_WORD, 64), merged, _ONES if party.leads else _NONE)
+    return merged
 
 
 def _deal_code(planes: Words, sizes: Words, width: int, code: Words) -> None:
@@ -151,10 +190,9 @@ def shared_sign(party: Party, opened: Words, width: int) -> Words:
         while gates := gates // 3:
             _deal_level(party, gates, plane_words(opened.size))
         return tops
-    less, equal = leaves
-    while len(less) > 1:
-        less, equal = _merge_level(party, less, equal)
-    return less[0] ^ tops  # the borrow from below, and the two top bits
+    while leaves.shape[1] > 1:
+        leaves = _merge_level(party, leaves)
+    return leaves[0, 0] ^ tops  # the borrow from below, and the two top bits
 
 
 def open_sign(party: Party, opened: Words, width: int) -> Words:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import accumulate
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,15 @@ CHUNK = 1 << 15  # elements in one pass of a kernel, so that its masks stay in t
 SLICE = 128 * CHUNK  # elements in one round, which bounds what a party buffers
 
 
-def _limbs(bits: int) -> list[int]:
-    """The sizes, in bytes, of the pieces in which a value of so many bits travels."""
-    return [size for size in (8, 4, 2, 1) if -(-bits // 8) & size]
+@cache
+def _limbs(bits: int) -> list[np.dtype[Any]]:
+    """The types of the pieces in which a value of so many bits travels."""
+    return [np.dtype(f"u{size}") for size in (8, 4, 2, 1) if -(-bits // 8) & size]
 
 
+@lru_cache(4096)
 def message_bytes(count: int, bits: int) -> int:
-    return sum(wire_bytes(count * size) for size in _limbs(bits))
+    return sum(wire_bytes(count * limb.itemsize) for limb in _limbs(bits))
 
 
 class _Party:
@@ -32,10 +34,10 @@ class _Party:
         self._dealt_bytes = [0, 0]
 
     def _send(self, peer: int, words: Words, bits: int) -> None:
-        for size in _limbs(bits):
-            self.channel.send(peer, words.astype(f"u{size}", copy=False))
-            if (bits := bits - 8 * size) > 0:
-                words = words >> 8 * size
+        for limb in _limbs(bits):
+            self.channel.send(peer, words.astype(limb, copy=False))
+            if (bits := bits - 8 * limb.itemsize) > 0:
+                words = words >> 8 * limb.itemsize
 
     @property
     def recipient(self) -> int:
@@ -115,12 +117,12 @@ class Evaluator(_Party):
         count, limbs = math.prod(shape), _limbs(bits)
         if not limbs:
             return np.zeros(shape, dtype)
-        words = self.channel.receive(peer, count, f"u{limbs[0]}").astype(dtype, copy=False)
-        for size, offset in zip(limbs[1:], accumulate(limbs), strict=False):
+        words, offset = self.channel.receive(peer, count, limbs[0]).astype(dtype, copy=False), limbs[0].itemsize
+        for limb in limbs[1:]:
             # The limb goes straight into its bytes of each little-endian word.
-            words.view(f"u{size}")[offset // size :: dtype.itemsize // size] = self.channel.receive(
-                peer, count, f"u{size}"
-            )
+            places = slice(offset // limb.itemsize, None, dtype.itemsize // limb.itemsize)
+            words.view(limb)[places] = self.channel.receive(peer, count, limb)
+            offset += limb.itemsize
         return words.reshape(shape)
 
 
