@@ -23,7 +23,7 @@ def split(words: torch.Tensor, side: Side) -> Limbs:
     tops = int.from_bytes(b"\x80" * words.itemsize, signed=True)
     limbs = ((padded + tops) ^ tops).contiguous().view(torch.int8).view(*padded.shape, -1).transpose(1, 2)
     ordered = limbs if side == "left" else limbs.flip(1)
-    return [part.contiguous().flatten(1) for part in ordered.split(_DEPTH, 2)]
+    return [part.contiguous().flatten(1) for part in torch.split(ordered, _DEPTH, 2)]
 
 
 def multiply(left: Limbs, right: Limbs, out: torch.Tensor) -> None:

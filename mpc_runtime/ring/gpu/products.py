@@ -85,7 +85,7 @@ class Products:
         return limbs
 
     def _upload(self, words: Words) -> torch.Tensor:
-        flat = np.require(words, requirements="CW").reshape(-1)  # torch takes no read-only or reversed array
+        flat = np.require(words, requirements=["C", "W"]).reshape(-1)  # torch takes no read-only or reversed array
         return _shared(flat).view(words.shape).to(self._device)
 
 

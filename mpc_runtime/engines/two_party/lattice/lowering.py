@@ -14,8 +14,8 @@ from mpc_runtime.ring.bilinear import (
     MatrixProduct,
     TransposedConvolution,
     broadcast,
-    pad,
 )
+from mpc_runtime.ring.patches import pad
 from mpc_runtime.ring.words import Shape, Words
 
 
