@@ -8,6 +8,7 @@ import click
 import mpc_runtime as mpc
 from mpc_runtime.cli import options, terminal
 from mpc_runtime.cli.base import Group, command
+from mpc_runtime.cli.check import ports_text
 
 _name = click.argument("name")
 _version = click.argument("version")
@@ -22,6 +23,37 @@ def list_models(folder: Path) -> None:
     """
     with mpc.connect(folder) as client:
         _report_models(client.models(), "No model is deployed.")
+
+
+@command(example="mpc-runtime models show cluster/client risk")
+@options.role_folder
+@_name
+def show(folder: Path, name: str) -> None:
+    """Say what a deployed model takes and gives.
+
+    DIR is any role's folder. The columns, labels and preparation of images are those that the owner stored.
+    """
+    from msgspec.structs import asdict
+
+    from mpc_runtime.data.description import Description
+    from mpc_runtime.data.tables import listed
+
+    with mpc.connect(folder) as client:
+        model = client.model(name)
+    plan, stored = model.plan, Description.from_notes(model.notes)
+    image = asdict(stored.image) if stored.image else {}
+    rows = [
+        ("Model", f"{model.name}, version {model.version}, from {model.info.owner}"),
+        ("Inputs", ports_text(plan.inputs)),
+        ("Outputs", ports_text(plan.outputs)),
+        ("Columns", ", ".join(stored.columns)),
+        ("Texts", listed(plan.texts)),
+        ("Labels", listed(stored.labels)),
+        ("Images", "; ".join(f"{key} {value}" for key, value in image.items() if value)),
+    ]
+    facts = {"name": model.name, "version": model.version, "inputs": plan.inputs, "outputs": plan.outputs}
+    facts |= {"columns": stored.columns, "texts": plan.texts, "labels": stored.labels, "image": stored.image}
+    terminal.report(facts, terminal.aligned(row for row in rows if row[1]))
 
 
 @command(example="mpc-runtime models remove cluster/owner risk")
@@ -113,7 +145,7 @@ def _report_models(found: Sequence["mpc.ModelInfo"], if_none: str) -> None:
 
 models = Group(
     "models",
-    [list_models, remove, cap, usage, activate, pending, approve, install],
-    help="List, remove, cap and approve deployed models.\n\nDIR is the folder of the role in brackets.",
+    [list_models, show, remove, cap, usage, activate, pending, approve, install],
+    help="List, show, remove, cap and approve deployed models.\n\nDIR is the folder of the role in brackets.",
     epilog="mpc-runtime models list cluster/client",
 )

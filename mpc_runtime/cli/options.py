@@ -76,7 +76,7 @@ protocol = click.option(
     metavar="NAME",
     show_default=True,
     shell_complete=_complete_protocol,
-    help="The secure protocol.",
+    help="3pc, 2pc-dealer, 2pc or 2pc-owner.",
 )
 pinned_version = click.option("--version", metavar="VERSION", help="Refuse any other version of the model.")
 state_folder = option(

@@ -14,7 +14,12 @@ PROGRAM = "mpc-runtime"
 COMPLETION_VARIABLE = "_MPC_RUNTIME_COMPLETE"
 
 
-@command(example='eval "$(mpc-runtime completion bash)"', json=False)
+@command(
+    example='eval "$(mpc-runtime completion bash)"    # in ~/.bashrc\n'
+    'eval "$(mpc-runtime completion zsh)"     # in ~/.zshrc, below compinit\n'
+    "mpc-runtime completion fish | source     # in ~/.config/fish/config.fish",
+    json=False,
+)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print a shell's completion script."""

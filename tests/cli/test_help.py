@@ -1,11 +1,15 @@
 import dataclasses
+import os
 import shlex
+import shutil
 import subprocess
 import sys
 
 import click
+import pexpect
 import pytest
 from click.testing import CliRunner
+from support import need
 
 from mpc_runtime.cli.root import COMPLETION_VARIABLE, PROGRAM, root
 from mpc_runtime.cli.terminal import printable
@@ -53,9 +57,34 @@ def test_completion(typed, offered):
     assert result.output.split() == [f"plain,{offered}"]
 
 
-@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
-def test_completion_scripts(shell):
-    assert f"{COMPLETION_VARIABLE}={shell}_complete" in CliRunner().invoke(root, ["completion", shell]).output
+SHELLS = {
+    "bash": (["--norc", "-i"], 'eval "$(mpc-runtime completion bash)"'),
+    "zsh": (["-f", "-i"], 'autoload -U compinit && compinit -u -D; eval "$(mpc-runtime completion zsh)"'),
+}
+
+
+@pytest.fixture
+def on_path(tmp_path):
+    (tmp_path / PROGRAM).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m mpc_runtime "$@"\n')
+    (tmp_path / PROGRAM).chmod(0o755)
+    return os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "HOME": str(tmp_path), "TERM": "dumb"}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_tab_completes_in_a_real_shell(shell, on_path):
+    need(shutil.which(shell), f"{shell} is not installed")
+    options, start_up = SHELLS[shell]
+    with pexpect.spawn(shell, options, env=on_path, timeout=120) as terminal:
+        terminal.sendline(f"{start_up}; echo $((6 * 7))")
+        terminal.expect("42")
+        terminal.sendline("mpc-runtime models appr\t --he\t")
+        terminal.expect("Usage: mpc-runtime models approve")
+
+
+def test_fish_completes(on_path):
+    need(shutil.which("fish"), "fish is not installed")
+    script = "mpc-runtime completion fish | source; complete -C 'mpc-runtime models appr'"
+    assert subprocess.check_output(["fish", "--no-config", "-c", script], env=on_path).split()[0] == b"approve"
 
 
 def test_names_cannot_steer_the_terminal():

@@ -37,6 +37,16 @@ def test_links_lead_somewhere(page):
             assert not anchor or anchor in anchors(target), link
 
 
+def test_the_readme_lists_every_page_of_the_manual():
+    linked = {span.attrs["href"].partition("#")[0] for span in spans("README.md", "link_open")}
+    assert {page for page in PAGES if page.startswith("docs/")} <= linked
+
+
+def test_ci_runs_the_test_command_of_the_readme():
+    command = next(line for block in blocks("README.md") for line in block.code.splitlines() if "pytest" in line)
+    assert command in (ROOT / ".ci" / "run").read_text().splitlines()
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_blocks_name_their_language_and_are_well_formed(page):
     for block in blocks(page):
