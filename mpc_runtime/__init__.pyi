@@ -52,6 +52,8 @@ from .service.party.serve import serve_party as serve_party
 from .service.party.store import approve_model as approve_model
 from .service.party.store import install_bundle as install_bundle
 from .service.party.store import pending_models as pending_models
+from .service.profile import Layer as Layer
+from .service.profile import Profile as Profile
 from .service.results import Result as Result
 from .service.results import Stats as Stats
 from .service.results import Usage as Usage

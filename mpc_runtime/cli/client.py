@@ -39,8 +39,8 @@ def infer(
         # Pinned, so that a deploy in mid-job cannot mix two models' answers in one file.
         model = client.model(name, version or client.model(name).version)
         files = arguments.client_files(inputs, description, model.notes)
-        job = scoring.Scoring(model.plan, files, results, progress)
-        outcome = job.run(model, model.version, batches)
+        job = scoring.Scoring(model.plan, files, results, batches, progress)
+        outcome = job.run(model, model.version)
     scoring.show(outcome, job.presentation)
 
 

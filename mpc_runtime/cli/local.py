@@ -50,10 +50,10 @@ def run(
         files = arguments.input_files(inputs, arguments.describe(description))
         with terminal.stage(progress, "loading"):
             loaded = arguments.load(model, formats, files)
-        job = scoring.Scoring(loaded.plan, files, results, progress)
+        job = scoring.Scoring(loaded.plan, files, results, batches, progress, loaded.labels)
         # Each deploy makes a new version, so the file and its plan say whether a job may resume.
         identity = f"{loaded.plan.digest} {stamp(model)}"
         deployed = cluster.deploy(loaded, safe_name(model.stem), progress=progress)
         del loaded
-        outcome = job.run(deployed, identity, batches)
+        outcome = job.run(deployed, identity)
     scoring.show(outcome, job.presentation)

@@ -170,4 +170,5 @@ batches = group(
     batch_size=option(type=POSITIVE, metavar="ROWS", help="Rows in one request. [default: by the model's size]"),
     restart=option(is_flag=True, default=None, help="Discard an unfinished job instead of resuming it."),
     timeout=option(type=seconds, metavar="SECONDS", help="Give up on a request after this long."),
+    profile=option(type=NEW_FILE, help="Print each layer's costs, and write a trace for Perfetto to this .json file."),
 )

@@ -2,12 +2,13 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mpc_runtime.cli import arguments, terminal
+from mpc_runtime.cli import arguments, profiling, terminal
 from mpc_runtime.cli.base import SOME_ROWS_FAILED
 from mpc_runtime.cli.options import Given
 from mpc_runtime.data import writers
@@ -36,24 +37,35 @@ class Outcome:
 class Scoring:
     """Reads the inputs and checks the destination first, so that a mistake costs no computation."""
 
-    def __init__(self, plan: Plan, files: InputFiles, results: Given, progress: terminal.Progress) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        files: InputFiles,
+        results: Given,
+        batches: Given,
+        progress: terminal.Progress,
+        layers: Sequence[str] = (),
+    ) -> None:
         self.presentation = Presentation(**results, labels=files.description.labels)
         self.presentation.check([port.name for port in plan.outputs], files.paths(plan.inputs))
         self.presentation.rehearse(plan)
+        if trace := batches.get("profile"):
+            profiling.check_path(trace, [*files.paths(plan.inputs), self.presentation.path])
         if notice := public_input_notice(plan):
             terminal.remark(f"Note: {notice}.")
             warnings.simplefilter("ignore", PublicInputWarning)
-        self._progress = progress
+        self._batches, self._progress, self._layers = batches, progress, layers
         with terminal.stage(progress, "reading"):
             self._dataset = arguments.read(files, plan.inputs)
             self._fingerprint = files.fingerprint(plan.inputs)
 
-    def run(self, model: "RemoteModel", identity: str, batches: Given) -> Outcome:
+    def run(self, model: "RemoteModel", identity: str) -> Outcome:
         """Runs the job and writes its results. A job resumes only under the same `identity` of the model."""
-        path = self.presentation.path
+        path, batches = self.presentation.path, self._batches
         fingerprint = f"{identity} {self._fingerprint}"
         journal = Journal(journal_path(path), fingerprint, "restart" in batches) if path else None
         job = Job(model, self._dataset, batches.get("batch_size"), batches.get("timeout"), journal, self._progress)
+        job.profiling = "profile" in batches
         try:
             started = time.perf_counter()
             answers = job.run()
@@ -74,6 +86,9 @@ class Scoring:
         )
         if job.resumed_rows:
             summary = f"Resumed after {terminal.counted(job.resumed_rows, 'row')}. {summary}"
+        if job.profiling:
+            facts["profile"], table = profiling.deliver(job.profile, self._layers, batches["profile"])
+            summary = f"{table}\n{summary}"
         return Outcome(answers, facts, summary)
 
 

@@ -15,7 +15,7 @@ from mpc_runtime.model.plan import Plan
 from mpc_runtime.model.sharing import REFUSED, encode_inputs, refuses_rows
 
 if TYPE_CHECKING:
-    from mpc_runtime import RemoteModel, Result
+    from mpc_runtime import Profile, RemoteModel, Result
 
 MOST_ROWS = 4096
 BATCH_INPUT_VALUES = 1 << 17
@@ -72,6 +72,8 @@ class Job:
     timeout: float | None = None
     journal: Journal | None = None
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    profiling: bool = False
+    profile: "Profile | None" = None  # of the requests that `totals` counts
     totals: Totals = field(default_factory=Totals)
     resumed_rows: int = 0
 
@@ -79,7 +81,7 @@ class Job:
         """Returns every row's answer or failure. What stops the whole job, such as a lost party, is raised."""
         plan, dataset = self.model.plan, self.dataset
         if not is_row_wise(plan) or (plan.mixes_rows and self.batch_size is None):
-            outputs = self._counted(self.model.infer(dataset.whole(), timeout=self.timeout, progress=self.progress))
+            outputs = self._counted(self._infer(dataset.whole()))
             if is_row_wise(plan) and _one_for_each(range(len(dataset)), outputs):
                 return Answers(outputs, len(dataset), dataset.ids, dataset.id_name)
             return Answers(outputs, None)
@@ -116,7 +118,7 @@ class Job:
 
         outcomes = (
             map(self._attempt, requests())  # a single request can show its own progress
-            if len(rows) <= size
+            if len(rows) <= size or self.profiling  # two at once would slow each other
             else self.model.infer_many(requests(), timeout=self.timeout)
         )
         for outcome in outcomes:
@@ -126,9 +128,12 @@ class Job:
             yield batch
         yield Batch([], {}, unreadable)
 
+    def _infer(self, tensors: Tensors) -> "Result":
+        return self.model.infer(tensors, timeout=self.timeout, progress=self.progress, profile=self.profiling)
+
     def _attempt(self, tensors: Tensors) -> "Result | MpcError":
         try:
-            return self.model.infer(tensors, timeout=self.timeout, progress=self.progress)
+            return self._infer(tensors)
         except MpcError as error:
             return error
 
@@ -155,6 +160,8 @@ class Job:
         self.totals.requests += 1
         self.totals.bytes_sent += result.stats.bytes_sent
         self.totals.rounds += result.stats.rounds
+        if result.profile:
+            self.profile = self.profile + result.profile if self.profile else result.profile
         return storable(result.outputs)
 
 

@@ -79,7 +79,10 @@ class Fitting:
         peer, shapes = 1 - party, [unit for unit, _ in units]
 
         def work(unit: Request, dealer: Link, share: Arrays, link: Link) -> Arrays:
-            return model.run(Channel({peer: link, HELPER: dealer}), unit, share)
+            own = Channel({peer: link, HELPER: dealer})
+            if any(dealer is first for _, first in units[::UNITS_AT_ONCE]):  # the others keep step with it
+                own.mark = channel.mark
+            return model.run(own, unit, share)
 
         works = [
             partial(work, *unit, share) for unit, share in zip(units, self._cut(party, shapes, inputs), strict=True)

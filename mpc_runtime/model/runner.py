@@ -21,6 +21,7 @@ from mpc_runtime.ring.words import Ring, Shape
 from mpc_runtime.tensor.fixed import Origin
 from mpc_runtime.tensor.secret import Secret, Value
 from mpc_runtime.transport.channel import Channel
+from mpc_runtime.transport.profiling import marking
 
 _FORMS = 2  # a live tensor may be held both as a share and as an operand
 _SCRATCH_COPIES = 4  # of the largest tensor, within one operator
@@ -165,6 +166,7 @@ class LoadedModel:
     def _run(self, channel: Channel, request: Request, inputs: Arrays, consume: bool) -> Arrays:
         channel.start_run()
         engine = self._protocol.engine(self._party, self._ring, channel)
-        answer = execute(self._plan, engine, request, self._weights, inputs, consume=consume)
-        channel.flush()
+        with marking(channel) as observer:
+            answer = execute(self._plan, engine, request, self._weights, inputs, observer, consume=consume)
+            channel.flush()
         return answer

@@ -111,7 +111,7 @@ class RequestId(_message.Message):
     def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ...) -> None: ...
 
 class Infer(_message.Message):
-    __slots__ = ("id", "model", "request", "report_progress", "terms", "nonce", "wait_seconds")
+    __slots__ = ("id", "model", "request", "report_progress", "terms", "nonce", "wait_seconds", "profile")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +119,7 @@ class Infer(_message.Message):
     TERMS_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: ModelName
     request: bytes
@@ -126,23 +127,26 @@ class Infer(_message.Message):
     terms: bytes
     nonce: str
     wait_seconds: float
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ..., terms: _Optional[bytes] = ..., nonce: _Optional[str] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
+    profile: bool
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ..., terms: _Optional[bytes] = ..., nonce: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., profile: bool = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("id", "model", "request", "client", "terms", "members")
+    __slots__ = ("id", "model", "request", "client", "terms", "members", "profile")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: ModelName
     request: bytes
     client: str
     terms: bytes
     members: _containers.RepeatedCompositeFieldContainer[Start]
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., client: _Optional[str] = ..., terms: _Optional[bytes] = ..., members: _Optional[_Iterable[_Union[Start, _Mapping]]] = ...) -> None: ...
+    profile: bool
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., client: _Optional[str] = ..., terms: _Optional[bytes] = ..., members: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., profile: bool = ...) -> None: ...
 
 class Stage(_message.Message):
     __slots__ = ("party",)
@@ -233,12 +237,36 @@ class Progress(_message.Message):
     def __init__(self, done: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
 
 class Traffic(_message.Message):
-    __slots__ = ("bytes_sent", "rounds")
+    __slots__ = ("bytes_sent", "rounds", "timelines")
     BYTES_SENT_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    TIMELINES_FIELD_NUMBER: _ClassVar[int]
     bytes_sent: int
     rounds: int
-    def __init__(self, bytes_sent: _Optional[int] = ..., rounds: _Optional[int] = ...) -> None: ...
+    timelines: _containers.RepeatedCompositeFieldContainer[Timeline]
+    def __init__(self, bytes_sent: _Optional[int] = ..., rounds: _Optional[int] = ..., timelines: _Optional[_Iterable[_Union[Timeline, _Mapping]]] = ...) -> None: ...
+
+class Timeline(_message.Message):
+    __slots__ = ("party", "spans")
+    PARTY_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    party: int
+    spans: _containers.RepeatedCompositeFieldContainer[Span]
+    def __init__(self, party: _Optional[int] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
+
+class Span(_message.Message):
+    __slots__ = ("layer", "nanoseconds", "waiting_nanoseconds", "bytes_sent", "rounds")
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_SENT_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    layer: int
+    nanoseconds: int
+    waiting_nanoseconds: int
+    bytes_sent: int
+    rounds: int
+    def __init__(self, layer: _Optional[int] = ..., nanoseconds: _Optional[int] = ..., waiting_nanoseconds: _Optional[int] = ..., bytes_sent: _Optional[int] = ..., rounds: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("kind", "message")

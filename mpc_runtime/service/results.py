@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from mpc_runtime.service.profile import Profile
 
 Progress = Callable[[str, int, int], None]
 
@@ -30,6 +33,7 @@ class Result:
     version: str
     request_id: str
     notes: dict[str, Any] = field(repr=False)
+    profile: "Profile | None" = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

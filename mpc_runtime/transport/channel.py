@@ -1,6 +1,6 @@
 """One party's ordered streams of arrays to its peers, for one request."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -45,6 +45,7 @@ class Channel:
         self._streams = {peer: _Stream(link) for peer, link in links.items()}
         self.bytes_sent = 0
         self.counted = True  # a dealer's frames are stored, and are no part of a request's traffic
+        self.mark: Callable[[int], None] | None = None  # under a profile, told of each layer as it ends
 
     def connect(self, peer: int, link: Link) -> None:
         self._streams[peer] = _Stream(link)

@@ -231,3 +231,11 @@ def test_either_evaluator_can_turn_batching_off_and_limit_the_rate(queue):
         assert_serves(queue.cluster.clients["other"].model(queue.model.name), MODEL)
     finally:
         queue.cluster.start_party(1)
+
+
+def test_a_profiled_request_runs_alone_so_that_it_shows_nothing_of_the_others(queue):
+    with queue.held():
+        futures = [queue.add(queue.model.infer, batch) for batch in INPUTS]
+        profiled = queue.add(lambda: queue.model.infer(INPUTS[0], profile=True))
+    queue.assert_together(futures, INPUTS)
+    assert queue.batches([profiled.result()]) == [None]

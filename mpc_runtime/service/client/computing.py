@@ -17,6 +17,7 @@ from mpc_runtime.service.formats.arrays import Arrays, decode_arrays
 from mpc_runtime.service.formats.headers import ModelCard
 from mpc_runtime.service.party_pb2 import Call, Infer, Reply, Traffic
 from mpc_runtime.service.results import Progress
+from mpc_runtime.service.traffic import open_channel, traffic_of
 from mpc_runtime.transport.channel import Channel
 from mpc_runtime.transport.reporting import ReportingLink
 
@@ -48,8 +49,9 @@ class ClientParty:
         with connections.session(lane, _SERVER) as stream, stream.unwindowed():
             wire.ask(stream, Call(infer=infer))  # answered once the request is admitted
             link = ReportingLink(stream, lambda: progress("computing", min(channel.rounds, rounds), rounds))
-            channel: Channel = Channel({_SERVER: link})
+            channel: Channel = open_channel({_SERVER: link}, infer.profile)
             own = self._model.run(channel, request, inputs)
+            traffic = traffic_of(_CLIENT, channel)
             reply = wire.receive(stream, Reply)
             theirs = decode_arrays(wire.body_of(stream, reply, f"the answer of {stream.peer}"))
-        return [reply.traffic, Traffic(bytes_sent=channel.bytes_sent, rounds=channel.rounds)], [theirs, own]
+        return [reply.traffic, traffic], [theirs, own]

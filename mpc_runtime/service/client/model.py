@@ -1,5 +1,6 @@
 """A deployed model, as a client sees it."""
 
+import dataclasses
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from mpc_runtime.service.formats.headers import ModelCard, ModelInfo
 from mpc_runtime.service.formats.shares import Inputs, combine, write_input_shares
 from mpc_runtime.service.names import check_identifier, check_name, new_request_id
 from mpc_runtime.service.party_pb2 import Call, Infer, ModelName, Reply, Traffic
+from mpc_runtime.service.profile import Profile
 from mpc_runtime.service.results import Progress, Result, Stats, no_progress
 from mpc_runtime.transport.scope import Scope
 from mpc_runtime.transport.stream import LinkLostError, Stream
@@ -84,7 +86,9 @@ class RemoteModel:
     def lanes(self) -> int:
         return len(self._connections.lanes)
 
-    def infer(self, inputs: Inputs, *, timeout: float | None = None, progress: Progress | None = None) -> Result:
+    def infer(
+        self, inputs: Inputs, *, timeout: float | None = None, progress: Progress | None = None, profile: bool = False
+    ) -> Result:
         """Share the inputs, have the parties compute, and combine their answers. Each attempt gets fresh shares."""
         began = time.perf_counter()
 
@@ -92,9 +96,9 @@ class RemoteModel:
             card = self._card
             for _ in range(0 if self._pinned else _REPLACEMENTS_FOLLOWED):
                 with suppress(StaleModelError):
-                    return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress)
+                    return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress, profile)
                 self._card = card = fetch_card(self._connections, lane, card.name)
-            return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress)
+            return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress, profile)
 
         with time_limit(timeout):
             return self._connections.on_any_lane(attempt)
@@ -226,9 +230,11 @@ class RemoteModel:
         shares: Sequence[Arrays],
         began: float,
         progress: Progress | None,
+        profile: bool = False,
     ) -> Result:
         model = ModelName(name=card.name, version=card.version)
         infer = Infer(id=new_request_id(), model=model, request=request.to_bytes(), report_progress=bool(progress))
+        infer.profile = bool(profile)
         if self._connections.membership.cluster.client_computes:
             party = self._own_party(card)
             traffic, outputs = party.compute(self._connections, lane, infer, shares, progress or no_progress)
@@ -238,7 +244,8 @@ class RemoteModel:
         stats = _stats(began, traffic)
         if progress:
             progress("computing", stats.rounds, stats.rounds)
-        return combine(card, infer.id, outputs, stats)
+        result = combine(card, infer.id, outputs, stats)
+        return dataclasses.replace(result, profile=Profile.of(card.plan, traffic)) if profile else result
 
     def _own_party(self, card: ModelCard) -> "ClientParty":
         from mpc_runtime.service.client.computing import ClientParty

@@ -84,6 +84,8 @@ class Batching:
         wire.send(stream, Reply())
 
     def _may_find_company(self, job: Job) -> bool:
+        if job.start.profile:  # its figures would tell of the others' requests
+            return False
         return self._party.number != 0 or (
             job.row_bytes <= _SMALL_ROW_BYTES
             and self._party.admission.would_wait(job.memory_bytes)

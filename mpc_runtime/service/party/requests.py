@@ -27,6 +27,7 @@ from mpc_runtime.service.party.health import diagnose
 from mpc_runtime.service.party.ledger import Ledger
 from mpc_runtime.service.party.loaded import Loaded
 from mpc_runtime.service.party_pb2 import Call, Empty, Reply, Start, Traffic
+from mpc_runtime.service.traffic import open_channel, traffic_of
 from mpc_runtime.service.trust.cluster import EVALUATORS
 from mpc_runtime.transport.channel import Channel, Link
 from mpc_runtime.transport.reporting import ReportingLink
@@ -134,6 +135,7 @@ def lead(party: Party, job: Job, inputs: Arrays, report: Report | None) -> tuple
             helpers = wire.receive(streams[peer], Reply).traffic
             traffic.bytes_sent += helpers.bytes_sent
             traffic.rounds = max(traffic.rounds, helpers.rounds)
+            traffic.timelines.extend(helpers.timelines)
     return outputs, traffic
 
 
@@ -188,12 +190,12 @@ def _compute(
     links = dict[int, Link](streams)
     if report:
         links[1] = ReportingLink(streams[1], lambda: report(min(channel.rounds, job.rounds), job.rounds))
-    channel = Channel(links)
+    channel = open_channel(links, job.start.profile)
     with ExitStack() as records:
         for start in job.start.members or [job.start]:
             records.enter_context(_recorded(party, job, start, channel))
         outputs = _run(party, job, channel, streams, inputs)
-        return outputs, Traffic(bytes_sent=channel.bytes_sent, rounds=channel.rounds)
+        return outputs, traffic_of(party.number, channel)
 
 
 @contextmanager

@@ -97,7 +97,7 @@ class Sessions:
             wire.send(stream, Reply(progress=Progress(done=done, total=total)))
 
         with party.activity.working():
-            start = Start(id=infer.id, model=infer.model, request=infer.request, client=client)
+            start = Start(id=infer.id, model=infer.model, request=infer.request, client=client, profile=infer.profile)
             job = requests.prepare(party, self.ledger, start, call.body_size)
             if party.membership.cluster.client_computes:
                 outputs, traffic = requests.evaluate_with_client(party, self.ledger, job, stream)
