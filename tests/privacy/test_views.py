@@ -79,7 +79,7 @@ def test_a_model_shows_an_evaluator_uniform_bits(protocol, observer):
 def test_sizes_and_plan_are_the_same_whatever_the_secrets(protocol):
     secrets = [(0.0, 0.0), (-1.5, 0.25), (30000.0, 100.0)]  # the last overflows
     body = "h = MatMul(x, w) r = Relu(h) y = ArgMax<axis=1>(r)"
-    jobs = [Job(protocol, np.full((2, 8), x), np.full((8, 8), w), body) for x, w in secrets]
+    jobs = [Job(protocol, np.full((2, 8), x), w * np.tri(8), body) for x, w in secrets]
     runs = [record(protocol.parties, job) for job in jobs]
     assert runs[0].sizes() == runs[1].sizes() == runs[2].sizes()
     assert len({job.model.plan.to_bytes() for job in jobs}) == 1
