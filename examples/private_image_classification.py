@@ -8,13 +8,14 @@ scikit-learn bundles (by danielbuechele on Flickr, CC BY 2.0).
 """
 
 import argparse
+from pathlib import Path
 
 import torch
-from PIL import Image, ImageOps
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_sample_images
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 import mpc_runtime as mpc
+from mpc_runtime.data.images import read_picture
 
 
 class Probabilities(torch.nn.Module):
@@ -32,10 +33,9 @@ def main() -> None:
     parser.add_argument("--model", default="microsoft/resnet-50")
     arguments = parser.parse_args()
     try:
-        photo = Image.open(arguments.photo) if arguments.photo else Image.fromarray(load_sample_image("china.jpg"))
-        photo = ImageOps.exif_transpose(photo).convert("RGB")
-    except OSError as error:
-        parser.error(f"cannot read the photo: {error}")
+        photo = read_picture(Path(arguments.photo or load_sample_images().filenames[0]))
+    except mpc.InputError as error:
+        parser.error(str(error))
     classifier = AutoModelForImageClassification.from_pretrained(arguments.model)
     pixels = AutoImageProcessor.from_pretrained(arguments.model)(photo, return_tensors="pt")["pixel_values"].numpy()
 

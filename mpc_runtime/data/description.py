@@ -7,9 +7,9 @@ from typing import Any, Literal
 import msgspec
 
 from mpc_runtime.errors import InputError, ModelError
+from mpc_runtime.model.frames import NOTES_KEY
 from mpc_runtime.model.plan import Port
 
-NOTES_KEY = "files"
 MAX_IMAGE_SIDE = 8192
 
 

@@ -38,7 +38,7 @@ class Images:
         self.shape = (len(paths), *(row if len(port.shape) == 4 else plane))
 
     def __getitem__(self, row: int) -> np.ndarray:
-        image = self._resized(_decode(self._paths[row], "L" if self._channels == 1 else "RGB"))
+        image = self._resized(read_picture(self._paths[row], "L" if self._channels == 1 else "RGB"))
         pixels = np.asarray(image).reshape(image.height, image.width, self._channels)
         values = (pixels / 255 - self._format.mean) / self._format.std
         if self._format.bgr:
@@ -87,7 +87,7 @@ def _layout(port: Port, format: ImageFormat) -> tuple[int, bool, tuple[int, int]
     return channels, first, size
 
 
-def _decode(path: Path, mode: str) -> Image.Image:
+def read_picture(path: Path, mode: str = "RGB") -> Image.Image:
     """Opens a picture as a viewer shows it: upright, at 8 bits, and on white where it is transparent."""
     too_large = InputError(f"{path} has more than {MAX_PIXELS:,} pixels; scale it down")
     with reading(path, MAX_IMAGE_BYTES), path.open("rb") as file:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas
 import pytest
 
+import mpc_runtime as mpc
 from mpc_runtime.data import jobs
 from mpc_runtime.data.journal import Journal
 
@@ -48,6 +50,13 @@ def write_table(rows, changes=()):
     with Path("in.csv").open("w", newline="") as text:
         csv.writer(text).writerows([["id", "c", "b", "a"], *cells])
     return "--input", "in.csv", "--id-column", "id"
+
+
+def test_a_data_frame_is_matched_by_the_stored_names(cluster, name, rows):
+    frame, model = pandas.DataFrame(rows, columns=list("abc")), cluster.client.model(name)
+    np.testing.assert_allclose(model(frame[list("cab")].assign(ward="B")), expected(rows), atol=TOLERANCE)
+    with pytest.raises(mpc.InputError, match="such as 'b'"):
+        model.share_input({"x": frame.rename(columns={"b": "d"})}, "request")
 
 
 def test_a_client_must_vouch_for_the_order_of_columns_that_the_owner_did_not_name(cli, owner, client, name, rows):

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from mpc_runtime.errors import InputError, MpcError, StaleModelError
 from mpc_runtime.model.arrays import like_inputs
+from mpc_runtime.model.frames import in_stored_order
 from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.sharing import combine_outputs, split_inputs
 from mpc_runtime.service import wire
@@ -96,9 +97,9 @@ class RemoteModel:
             card = self._card
             for _ in range(0 if self._pinned else _REPLACEMENTS_FOLLOWED):
                 with suppress(StaleModelError):
-                    return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress, profile)
+                    return self._exchange(lane, card, *_split(card, inputs), began, progress, profile)
                 self._card = card = fetch_card(self._connections, lane, card.name)
-            return self._exchange(lane, card, *split_inputs(card.plan, inputs), began, progress, profile)
+            return self._exchange(lane, card, *_split(card, inputs), began, progress, profile)
 
         with time_limit(timeout):
             return self._connections.on_any_lane(attempt)
@@ -276,6 +277,10 @@ class RemoteModel:
                     stream.send(frame)
             replies, outputs = zip(*(_answer(stream, progress) for stream in streams), strict=True)
         return [reply.traffic for reply in replies], list(outputs)
+
+
+def _split(card: ModelCard, inputs: Inputs) -> tuple[Request, list[Arrays]]:
+    return split_inputs(card.plan, in_stored_order(inputs, card.notes))
 
 
 def _stats(began: float, traffic: Sequence[Traffic]) -> Stats:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from numpy.typing import ArrayLike
 
 from mpc_runtime.errors import InputError
+from mpc_runtime.model.frames import in_stored_order
 from mpc_runtime.model.sharing import combine_outputs, split_inputs
 from mpc_runtime.service.files import PathLike
 from mpc_runtime.service.formats import container, sealing
@@ -31,7 +32,7 @@ def share_input(client_folder: PathLike, card_file: PathLike, inputs: Inputs, ou
 def write_input_shares(view: View, card: ModelCard, inputs: Inputs, folder: Path) -> list[Path]:
     view.cluster.check_share_files()
     check_cluster(view, card.cluster, f"the card of {card.name}")
-    request, shares = split_inputs(card.plan, inputs)
+    request, shares = split_inputs(card.plan, in_stored_order(inputs, card.notes))
     request_id, client, paths = new_request_id(), view.identity.certificate.name, []
     for party, share in enumerate(shares):
         key, wrapped = sealing.new_key(view.cluster.party_certificates(party))
