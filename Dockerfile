@@ -20,7 +20,8 @@ RUN pip install --quiet --no-deps /source \
 USER 10001:10001
 
 # On another kind of processor, a party compiles again before it reports ready.
-RUN python -c "from mpc_runtime.model.runner import prepare_process; prepare_process(1)"
+RUN python -c "from mpc_runtime.model.runner import PROTOCOLS, prepare_process; \
+    [prepare_process(1, protocol) for protocol in PROTOCOLS.values()]"
 
 HEALTHCHECK --interval=5s --timeout=10s --start-period=5m CMD ["mpc-runtime", "ready", "/party"]
 ENTRYPOINT ["mpc-runtime"]

@@ -109,6 +109,33 @@ services:
       pair0: {condition: service_healthy}
       pair1: {condition: service_healthy}
 
+  # A third cluster, in which the model's owner runs the only server and each client is the other party:
+  #
+  #   docker compose --profile 2pc-owner up -d server
+  #   docker compose --profile 2pc-owner run --rm server-client demo --cluster /cluster
+  server-init:
+    <<: *init
+    profiles: [2pc-owner]
+    command: [--protocol, 2pc-owner, --addresses, "server:7100"]
+    volumes:
+      - server-cluster:/cluster
+      - server:/cluster/party0
+      - server-owner:/cluster/owner
+      - server-client:/cluster/client
+
+  server:
+    <<: *party
+    profiles: [2pc-owner]
+    volumes: ["server:/party", /cache]
+    depends_on:
+      server-init: {condition: service_completed_successfully}
+
+  server-client:
+    <<: *client
+    volumes: ["server-owner:/cluster/owner", "server-client:/cluster/client", /cache]
+    depends_on:
+      server: {condition: service_healthy}
+
 networks:
   default:
     driver_opts:
@@ -127,3 +154,7 @@ volumes:
   pair-dealer:
   pair-owner:
   pair-client:
+  server-cluster:
+  server:
+  server-owner:
+  server-client:

@@ -54,7 +54,8 @@ class Project:
         return self
 
     def __exit__(self, *exception):
-        self("--profile", "2pc", "--profile", "client", "down", "--volumes", "--timeout", "1")
+        profiles = [word for name in ("2pc", "2pc-owner", "client") for word in ("--profile", name)]
+        self(*profiles, "down", "--volumes", "--timeout", "1")
 
     def container(self, service):
         labels = (f"project={self.name}", f"service={service}")

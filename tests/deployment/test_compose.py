@@ -136,3 +136,13 @@ def test_two_parties_from_their_profile(image, tmp_path, protocol):
         facts = json.loads(output)
         assert facts["protocol"] == protocol and facts["right"] >= 0.95 * facts["digits"]
         assert not project.container("party2")
+
+
+def test_one_server_and_its_client_from_their_profile(image, tmp_path):
+    with Project(tmp_path) as project:
+        project("--profile", "2pc-owner", "up", "-d", "server")
+        client = ("--profile", "2pc-owner", "run", "--rm", "-T", "server-client")
+        facts = json.loads(project(*client, "demo", "--cluster", "/cluster", "--json"))
+        assert facts["protocol"] == "2pc-owner" and facts["right"] >= 0.95 * facts["digits"]
+        running = run("docker", "ps", "-q", "--no-trunc", f"--filter=label=com.docker.compose.project={project.name}")
+        assert running.split() == [project.inspect("server")["Id"]]

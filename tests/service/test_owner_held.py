@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from click.testing import CliRunner
 from harness import TOLERANCE, assert_right, assert_serves, eventually, expected, mlp, rows, running, state
 
 import mpc_runtime as mpc
+from mpc_runtime.cli.root import root
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import DeadlineError, InputError, PartyError, QuotaError
 from mpc_runtime.model.plan import Request
@@ -141,3 +143,50 @@ def test_the_command_line_deploys_and_infers(server, tmp_path):
         command = [sys.executable, "-c", "from mpc_runtime.cli import main; main()", *arguments]
         subprocess.run(command, cwd=tmp_path, check=True, timeout=200)
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected(MODEL, rows()), atol=TOLERANCE)
+
+
+def test_every_command_works_or_says_what_to_do_instead(server, tmp_path, monkeypatch):
+    def command(line, error=None):
+        result = CliRunner().invoke(root, line.split())
+        assert bool(result.exit_code) == bool(error) and (error or "") in result.output, (line, result.output)
+        return result.output
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "all.onnx").write_bytes(MODEL.SerializeToString())
+    np.save("x.npy", rows()["x"])
+    party, owner, client = (server.folder / role for role in ("party0", "owner", "client"))
+    server.wait()
+    for line in (
+        "init a --role party0",
+        "init b --role owner",
+        "init c --role client",
+        "cluster create cluster.toml a/certificate.pem b/certificate.pem --protocol 2pc-owner --addresses host:7100",
+        "cluster add cluster.toml c/certificate.pem",
+        "cluster revoke cluster.toml client",
+        "cluster list cluster.toml",
+        "check all.onnx --protocol 2pc-owner --input x.npy",
+        f"share-model {owner} all.onnx --output bundles",
+        "inspect bundles/party0.bundle",
+        f"deploy {owner} bundles",
+        f"status {client}",
+        f"models cap {owner} all client --rows 100",
+        f"infer {client} all --input x.npy",
+        f"models usage {owner} all",
+        f"models pending {party} --state {state(server, 0)}",
+        f"models list {client}",
+    ):
+        command(line)
+    for line in (
+        f"share-input {client} all --input x.npy --output shares",
+        f"share-input {client} bundles/model.card --input x.npy --output shares",
+        f"submit {client} bundles",
+        f"fetch {client} {'0' * 32} --output shares",
+    ):
+        command(line, "no share files; use infer")
+    command(f"deal {owner} all --units 1", "needs no dealer")
+    command(f"models remove {owner} all")
+
+
+def test_a_joint_request_names_the_protocol_that_has_them(remote):
+    with pytest.raises(InputError, match="no joint requests; make a cluster with `init --protocol 2pc`"):
+        remote.infer_jointly("0" * 32, rows(), program="", senders={"x": "client"}, receivers=["client"])

@@ -181,8 +181,7 @@ class RemoteModel:
 
     def _meeting_lane(self, request_id: str) -> int:
         """The lane on which all who know a request's id meet."""
-        if self._connections.membership.cluster.client_computes:
-            raise InputError("under this protocol one client holds the whole input; use a cluster with two evaluators")
+        self._connections.membership.cluster.check_joint_requests()
         return int(check_identifier(request_id, "request id"), 16) % self.lanes
 
     def infer_many(

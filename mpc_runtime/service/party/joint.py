@@ -50,8 +50,7 @@ class JointRequests:
     def take_part(self, client: str, infer: Infer, body: Reader) -> tuple[Arrays, Traffic]:
         """Returns this party's share of the outputs that `client` receives."""
         party, terms, own = self._party, Terms.from_bytes(infer.terms), Request.from_bytes(infer.request)
-        if party.membership.cluster.client_computes:
-            raise InputError("this protocol has one client in a request; use a cluster with two evaluators")
+        party.membership.cluster.check_joint_requests()
         check_request_id(infer.id)
         party.store.check_usable(infer.model.name, infer.model.version)
         plan = party.models.get(infer.model.name, infer.model.version).card.plan

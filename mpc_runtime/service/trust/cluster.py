@@ -83,6 +83,13 @@ class Cluster:
         if self.client_computes:
             raise InputError(f"the client is a party under {self.protocol}, so there are no share files; use infer")
 
+    def check_joint_requests(self) -> None:
+        if self.client_computes:
+            raise InputError(
+                f"under {self.protocol} one client is a party and holds the whole input, so there are no joint "
+                "requests; make a cluster with `init --protocol 2pc` for those"
+            )
+
     @cached_property
     def _by_pem(self) -> dict[bytes, Certificate]:
         return {certificate.pem: certificate for certificate in self.certificates}
