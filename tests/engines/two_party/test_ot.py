@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from nacl import bindings as sodium
 from scipy.stats import binomtest, chisquare
 
-from mpc_runtime.engines.two_party.ot import aes, blocks, ferret
+from mpc_runtime.engines.two_party.ot import aes, blocks, ferret, softspoken
 from mpc_runtime.engines.two_party.ot.aes import LANES
 from mpc_runtime.engines.two_party.ot.base import base_transfers
 from mpc_runtime.engines.two_party.ot.blocks import Tweaks
@@ -32,6 +32,11 @@ BAD_POINTS = {
     "off the curve": (2).to_bytes(32, "little"),
     "not canonical": (FIELD + 3).to_bytes(32, "little"),
 }
+
+
+def openssl(key, blocks):
+    encrypted = Cipher(algorithms.AES(key.tobytes()), modes.ECB()).encryptor().update(blocks.tobytes())
+    return np.frombuffer(encrypted, np.uint64)
 
 
 def assert_uniform(words):
@@ -91,6 +96,14 @@ def test_softspoken_blocks_differ_by_delta_where_the_choice_is_one(both):
         assert_correlated(sent, received, delta)
 
 
+def test_softspoken_sums_the_aes_streams_of_its_seeds():
+    seeds = np.random.default_rng(0).integers(0, 2**64, (softspoken.GROUPS, 16, 2), np.uint64)
+    totals, planes = softspoken._sums(seeds, 7, 5)
+    streams = np.array([openssl(seed, np.array([7, 0, 8, 0, 9, 0]))[:5] for seed in seeds[3]])
+    assert np.array_equal(totals[3], np.bitwise_xor.reduce(streams))
+    assert np.array_equal(planes[3, 2], np.bitwise_xor.reduce(streams[np.arange(16) & 4 > 0]))
+
+
 def test_ferret_keeps_the_correlation_when_it_seeds_itself(both):
     def party(peer):
         extension = SoftSpoken(peer)
@@ -125,10 +138,11 @@ def test_ferret_adds_one_noisy_place_in_each_tree(both):
 def test_the_lpn_code_adds_the_blocks_that_each_row_names():
     rng = np.random.default_rng(1)
     secret = rng.integers(0, 2**64, (ferret.SECRET_BLOCKS, 2), np.uint64)
-    matrix = rng.integers(0, 2**16, (500, ferret.TAPS), np.uint16)
-    rows = rng.integers(0, 2**64, (500, 2), np.uint64)
+    counters = np.stack([np.arange(512 * ferret.TAPS // 8), np.zeros(512 * ferret.TAPS // 8, np.int64)], axis=1)
+    matrix = openssl(np.array([12, -34]), counters).view(np.uint16).reshape(512, ferret.TAPS)
+    rows = rng.integers(0, 2**64, (512, 2), np.uint64)
     expected = rows & ~np.array([1, 0], np.uint64) ^ np.bitwise_xor.reduce(secret[matrix], axis=1)
-    ferret._encode(rows, secret, matrix)
+    ferret._encode(12, -34, rows, secret)
     assert np.array_equal(rows, expected)
 
 
@@ -138,8 +152,7 @@ def test_the_lpn_parameters_are_those_of_the_specification():
 
 def hash_by_openssl(low, high, block):
     mixed = np.array([block[0] ^ block[1], block[0]])
-    cipher = Cipher(algorithms.AES(np.array([low, high]).tobytes()), modes.ECB())
-    return np.frombuffer(cipher.encryptor().update(mixed.tobytes()), np.uint64) ^ mixed
+    return openssl(np.array([low, high]), mixed) ^ mixed
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.uint64])
@@ -155,7 +168,7 @@ def test_the_hash_is_aes_with_feed_forward_under_a_new_key_for_each_block(dtype)
 
 def test_a_processor_without_aes_instructions_gets_the_same_hash(monkeypatch):
     monkeypatch.setattr(aes, "_fastest_round", lambda: aes._portable_round)
-    step = blocks.hashing_step(lambda lanes, array: lanes.store(array, lanes.hash(lanes.load(array))))
+    step = blocks.lanes_step(lambda lanes, tweak, array: lanes.store(array, lanes.hash(tweak, lanes.load(array))))
     inputs = np.random.default_rng(0).integers(0, 2**64, (LANES, 2), np.uint64)
     expected = [hash_by_openssl(-5 + i, 2**62 + 7, block) for i, block in enumerate(inputs)]
     numba.njit(lambda array: step((-5, 2**62 + 7), ((array, 0),)))(inputs)
@@ -163,14 +176,14 @@ def test_a_processor_without_aes_instructions_gets_the_same_hash(monkeypatch):
 
 
 def test_each_level_of_each_tree_is_hashed_under_its_own_key():
-    nodes = np.random.default_rng(0).integers(0, 2**64, (2**ferret.DEPTH, LANES, 2), np.uint64)
-    sums, tree = np.zeros((LANES, ferret.DEPTH, 2), np.uint64), 5
-    expected, left_sums = nodes[:2, tree].copy(), [nodes[0, tree].copy()]
+    nodes = np.random.default_rng(0).integers(0, 2**64, (2, 2**ferret.DEPTH, LANES, 2), np.uint64)
+    sums, lane = np.zeros((2 * LANES, ferret.DEPTH, 2), np.uint64), 5
+    expected, left_sums = nodes[1, :2, lane].copy(), [nodes[1, 0, lane].copy()]
     for level in range(1, ferret.DEPTH):
-        left = np.array([hash_by_openssl(100 + level * LANES + tree, -9, node) for node in expected])
+        left = np.array([hash_by_openssl(100 + (ferret.DEPTH + level) * LANES + lane, -9, node) for node in expected])
         expected, left_sums = np.concatenate([left, left ^ expected]), [*left_sums, np.bitwise_xor.reduce(left)]
-    ferret._grow(100, -9, nodes, sums, np.zeros(LANES, np.int64), False)
-    assert np.array_equal(nodes[:, tree], expected) and np.array_equal(sums[tree], left_sums)
+    ferret._grow(100, -9, nodes, sums, np.zeros(2 * LANES, np.int64), False)
+    assert np.array_equal(nodes[1, :, lane], expected) and np.array_equal(sums[LANES + lane], left_sums)
 
 
 @pytest.mark.parametrize("counts", [(0, 1, 7, 4096, 5000), (DIRECT_LIMIT - 1, 1, 1, 70000, 3, 900000)])

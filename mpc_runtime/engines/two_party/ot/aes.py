@@ -1,7 +1,7 @@
 """AES-128 with a key of its own for each block, as LLVM vector code. This runs while a kernel is compiled.
 
 OpenSSL takes microseconds to change keys, and the OTs' hash changes them for every block. After a change here, touch
-blocks.py and ferret.py: Numba's cache notices changes only in a kernel's own file.
+the files beside it: Numba's cache notices changes only in a kernel's own file.
 """
 
 import functools

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from nacl import bindings as sodium
+from nacl.exceptions import CryptoError
 
 from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.errors import PartyError
@@ -33,21 +34,27 @@ def _scalar() -> bytes:
 
 def _exchange_points(peer: Peer, points: Sequence[bytes]) -> list[bytes]:
     (rows,) = peer.exchange(np.frombuffer(b"".join(points), np.uint8).reshape(-1, POINT_BYTES))
-    received = [row.tobytes() for row in rows]
-    # This refuses encodings that are not canonical, points off the curve, and all outside the prime-order group.
-    if not all(map(sodium.crypto_core_ed25519_is_valid_point, received)):
-        raise PartyError(f"party {peer.other} sent an invalid curve point; check that both parties run one version")
-    return received
+    return [row.tobytes() for row in rows]
 
 
 def base_transfers(peer: Peer, choices: Sequence[int]) -> BaseTransfers:
     """One transfer of random keys for each choice bit, in each direction. Two rounds."""
-    times, times_base = sodium.crypto_scalarmult_ed25519_noclamp, sodium.crypto_scalarmult_ed25519_base_noclamp
-    secret = _scalar()
+
+    def times(scalar: bytes, point: bytes) -> bytes:
+        """libsodium refuses encodings that are not canonical, and all but the points of the prime-order group."""
+        try:
+            return sodium.crypto_scalarmult_ed25519_noclamp(scalar, point)
+        except CryptoError:
+            raise PartyError(
+                f"party {peer.other} sent an invalid curve point; check that both parties run one version"
+            ) from None
+
+    times_base, secret = sodium.crypto_scalarmult_ed25519_base_noclamp, _scalar()
     offer = times_base(secret)
     (their_offer,) = _exchange_points(peer, [offer])
 
     scalars = [_scalar() for _ in choices]
+    products = [times(scalar, their_offer) for scalar in scalars]  # first, so that an invalid offer gets no answer
     answers = [
         (point, sodium.crypto_core_ed25519_add(point, their_offer))[choice]
         for point, choice in zip(map(times_base, scalars), choices, strict=True)
@@ -64,7 +71,7 @@ def base_transfers(peer: Peer, choices: Sequence[int]) -> BaseTransfers:
         one = sodium.crypto_core_ed25519_sub(zero, square)
         pairs.append((key(index, offer, answer, zero), key(index, offer, answer, one)))
     chosen = [
-        key(index, their_offer, answer, times(scalar, their_offer))
-        for index, (scalar, answer) in enumerate(zip(scalars, answers, strict=True))
+        key(index, their_offer, answer, product)
+        for index, (answer, product) in enumerate(zip(answers, products, strict=True))
     ]
     return BaseTransfers(pairs, chosen, derive(b"session", *sorted([offer, their_offer])))

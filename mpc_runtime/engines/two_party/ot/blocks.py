@@ -4,7 +4,7 @@ A correlated OT is a block K at the sender and K ^ (choice * delta) at the recei
 that of delta is 1, so the receiver's choice is the lowest bit of its block.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,10 @@ def empty_blocks(*shape: int) -> Blocks:
 
 
 class Lanes:
-    """Emits vector instructions on LANES blocks at a time. Lane 0 has the tweak, whose low word then counts up."""
+    """Emits vector instructions on LANES blocks at a time."""
 
-    def __init__(self, builder: Any, tweak: Any) -> None:
+    def __init__(self, builder: Any) -> None:
         self.builder = builder
-        counts = BLOCKS([word for lane in range(LANES) for word in (lane, 0)])
-        self._keys = builder.add(self.spread(cgutils.unpack_tuple(builder, tweak)), counts)
 
     def load(self, array: Any) -> Any:
         return self.builder.load(self.builder.bitcast(array, BLOCKS.as_pointer()), align=8)
@@ -42,39 +40,43 @@ class Lanes:
     def store(self, array: Any, value: Any) -> None:
         self.builder.store(value, self.builder.bitcast(array, value.type.as_pointer()), align=8)
 
-    def spread(self, words: Sequence[Any]) -> Any:
-        """One block in every lane."""
+    def spread(self, pair: Any) -> Any:
+        """The block that is this pair of words, in every lane."""
         block = ir.VectorType(BLOCKS.element, 2)(None)
-        for place, word in enumerate(words):
+        for place, word in enumerate(cgutils.unpack_tuple(self.builder, pair)):
             block = self.builder.insert_element(block, word, ir.IntType(32)(place))
         return aes.shuffle(self.builder, block, block, [0, 1] * LANES)
 
-    def hash(self, blocks: Any) -> Any:
+    def count(self, pair: Any) -> Any:
+        """That block in lane 0, and its low word counting up from there."""
+        return self.builder.add(self.spread(pair), BLOCKS([word for lane in range(LANES) for word in (lane, 0)]))
+
+    def hash(self, first_tweak: Any, blocks: Any) -> Any:
         """AES_i(s(y)) ^ s(y) for the tweak i, where s(a, b) = (a ^ b, a)."""
         builder = self.builder
         mixed = builder.xor(aes.permute(builder, blocks, [1, 0]), aes.permute(builder, blocks, [0, None]))
-        return builder.xor(aes.encrypt(builder, self._keys, mixed), mixed)
+        return builder.xor(aes.encrypt(builder, self.count(first_tweak), mixed), mixed)
 
     def store_low_words(self, array: Any, blocks: Any) -> None:
         self.store(array, aes.shuffle(self.builder, blocks, blocks, range(0, 2 * LANES, 2)))
 
 
-def hashing_step(emit: Callable[..., None]) -> Any:
-    """A step of `emit(lanes, *pointers)`, whose scalar is the pair of words of the first tweak."""
-    return step(lambda builder, tweak, *pointers: emit(Lanes(builder, tweak), *pointers))
+def lanes_step(emit: Callable[..., None]) -> Any:
+    """A step of `emit(lanes, scalar, *pointers)`."""
+    return step(lambda builder, *arguments: emit(Lanes(builder), *arguments))
 
 
-@hashing_step
-def _hash_lanes(lanes: Lanes, blocks: Any, words: Any) -> None:
-    lanes.store_low_words(words, lanes.hash(lanes.load(blocks)))
+@lanes_step
+def _hash_lanes(lanes: Lanes, tweak: Any, blocks: Any, words: Any) -> None:
+    lanes.store_low_words(words, lanes.hash(tweak, lanes.load(blocks)))
 
 
-@hashing_step
-def _hash_pair_lanes(lanes: Lanes, blocks: Any, deltas: Any, zero: Any, one: Any) -> None:
+@lanes_step
+def _hash_pair_lanes(lanes: Lanes, tweak: Any, blocks: Any, deltas: Any, zero: Any, one: Any) -> None:
     """LLVM lets the two hashes share their round keys."""
     first = lanes.load(blocks)
     for words, each in (zero, first), (one, lanes.builder.xor(first, lanes.load(deltas))):
-        lanes.store_low_words(words, lanes.hash(each))
+        lanes.store_low_words(words, lanes.hash(tweak, each))
 
 
 @inline
@@ -117,8 +119,7 @@ class Tweaks:
     """The hash's public keys for one direction. They count up from a random start, and both ends take the same ones."""
 
     def __init__(self, session: bytes, sender: int) -> None:
-        self.name = session + bytes([sender])
-        low, self._high = np.frombuffer(derive(b"tweak", self.name), np.int64).tolist()
+        low, self._high = np.frombuffer(derive(b"tweak", session, bytes([sender])), np.int64).tolist()
         self._low: int = low >> 1  # so that it never overflows
 
     def take(self, count: int) -> tuple[int, int]:

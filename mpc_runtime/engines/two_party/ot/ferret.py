@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from mpc_runtime.engines.two_party.ot import aes
 from mpc_runtime.engines.two_party.ot.aes import LANES
-from mpc_runtime.engines.two_party.ot.base import derive
-from mpc_runtime.engines.two_party.ot.blocks import BATCH, Blocks, Lanes, Tweaks, empty_blocks, hashing_step
+from mpc_runtime.engines.two_party.ot.blocks import BATCH, Blocks, Lanes, Tweaks, empty_blocks, lanes_step
 from mpc_runtime.engines.two_party.peer import Peer
 from mpc_runtime.engines.two_party.steps import step
 from mpc_runtime.ring.jit import In, Out, kernel
 from mpc_runtime.ring.prg import Prg, fresh_key
-from mpc_runtime.ring.words import Words, spans
+from mpc_runtime.ring.words import spans
 
 # LPN with regular noise: one noisy place among the leaves of each tree, and TAPS blocks of the secret in each output.
 SECRET_BLOCKS = 1 << 16
@@ -26,6 +26,8 @@ DEPTH = 10
 TAPS = 10
 INPUTS = SECRET_BLOCKS + TREES * DEPTH
 OUTPUTS = TREES << DEPTH
+_TAPS_IN_BLOCK = 8
+_ROWS_TOGETHER = 64  # their taps fill whole vectors
 
 
 def batches() -> Iterator[tuple[slice, int]]:
@@ -34,39 +36,45 @@ def batches() -> Iterator[tuple[slice, int]]:
         yield trees, max(min(trees.stop << DEPTH, OUTPUTS - INPUTS) - (trees.start << DEPTH), 0)
 
 
-@hashing_step
-def _split(lanes: Lanes, node: Any, right: Any, left_sum: Any) -> None:
+@lanes_step
+def _split(lanes: Lanes, tweak: Any, node: Any, right: Any, left_sum: Any) -> None:
     """In each lane's half-tree, a node's hash takes its place as the left child. The two children add up to it."""
     parent = lanes.load(node)
-    left = lanes.hash(parent)
+    left = lanes.hash(tweak, parent)
     lanes.store(node, left)
     lanes.store(right, lanes.builder.xor(parent, left))
     lanes.store(left_sum, lanes.builder.xor(lanes.load(left_sum), left))
 
 
 @kernel
-def _grow(low: int, high: int, nodes: Out, sums: Out, places: In, receives: bool) -> None:
-    """Grow nodes[place, tree] from their first level. Each level of each tree has a key of its own.
+def _grow(low: int, high: int, forest: Out, sums: Out, places: In, receives: bool) -> None:
+    """Grow forest[group, place, lane] from the first level of each tree. Each level of each tree has a key of its own.
 
     The left nodes of a level are added into sums[tree, level]. If the receiver starts that as what it was told, what is
     left is its error. It corrects both children of its punctured node, and the unknown one is again off by delta.
     """
     row, left_sum = 2 * LANES, np.empty((LANES, 2), np.uint64)
-    for level in range(DEPTH):
-        for tree in range(LANES):
-            for word in range(2):
-                left_sum[tree, word] = np.uint64(0) if level else nodes[0, tree, word]
-        for node in range(1 << level if level else 0):
-            _split(
-                (low + level * LANES, high), ((nodes, node * row), (nodes, (node + (1 << level)) * row), (left_sum, 0))
-            )
-        for tree in range(len(sums)):
-            place = places[tree] & (1 << level) - 1
-            for word in range(2):
-                sums[tree, level, word] ^= left_sum[tree, word]
-                if receives:
-                    nodes[place, tree, word] ^= sums[tree, level, word]
-                    nodes[place + (1 << level), tree, word] ^= sums[tree, level, word]
+    for group, nodes in enumerate(forest):
+        for level in range(DEPTH):
+            width, tweak = 1 << level, (low + (group * DEPTH + level) * LANES, high)
+            for lane in range(LANES):
+                for word in range(2):
+                    left_sum[lane, word] = np.uint64(0) if level else nodes[0, lane, word]
+            for node in range(width if level else 0):
+                _split(tweak, ((nodes, node * row), (nodes, (node + width) * row), (left_sum, 0)))
+            for tree in range(group * LANES, min((group + 1) * LANES, len(sums))):
+                lane, place = tree % LANES, places[tree] & width - 1
+                for word in range(2):
+                    sums[tree, level, word] ^= left_sum[lane, word]
+                    if receives:
+                        nodes[place, lane, word] ^= sums[tree, level, word]
+                        nodes[place + width, lane, word] ^= sums[tree, level, word]
+
+
+@lanes_step
+def _draw_taps(lanes: Lanes, key_and_counter: Any, taps: Any) -> None:
+    key, counter = (lanes.builder.extract_value(key_and_counter, place) for place in range(2))
+    lanes.store(taps, aes.encrypt(lanes.builder, lanes.spread(key), lanes.count(counter)))
 
 
 @step
@@ -83,9 +91,14 @@ def _add_row(builder: Any, _: Any, output: Any, secret: Any, row: Any) -> None:
 
 
 @kernel
-def _encode(blocks: Out, secret: In, matrix: In) -> None:
-    for row in range(len(blocks)):
-        _add_row(0, ((blocks, 2 * row), (secret, 0), (matrix, TAPS * row)))
+def _encode(low: int, high: int, blocks: Out, secret: In) -> None:
+    """The public matrix is AES in counter mode under the key (low, high), read as 16-bit places in the secret."""
+    taps = np.empty(_ROWS_TOGETHER * TAPS, np.uint16)
+    for start in range(0, len(blocks), _ROWS_TOGETHER):
+        for at in range(0, taps.size, LANES * _TAPS_IN_BLOCK):
+            _draw_taps(((low, high), ((start * TAPS + at) // _TAPS_IN_BLOCK, 0)), ((taps, at),))
+        for row in range(_ROWS_TOGETHER):
+            _add_row(0, ((blocks, 2 * (start + row)), (secret, 0), (taps, TAPS * row)))
 
 
 class Ferret:
@@ -93,8 +106,7 @@ class Ferret:
 
     def __init__(self, peer: Peer, tweaks: Tweaks, delta: Blocks | None) -> None:
         self._peer, self._tweaks, self._delta = peer, tweaks, delta
-        self._roots, self._matrix = Prg(fresh_key()), Prg(derive(b"matrix", tweaks.name))
-        self._outputs = empty_blocks(BATCH)
+        self._roots, self._forest = Prg(fresh_key()), empty_blocks(BATCH // LANES >> DEPTH, 1 << DEPTH, LANES)
 
     def expand(self, inputs: Blocks) -> Iterator[Blocks]:
         """An endless supply from INPUTS blocks. Each batch lasts until the next is asked for."""
@@ -110,28 +122,25 @@ class Ferret:
                 yield blocks[:free]
 
     def _batch(self, secret: Blocks, levels: Blocks) -> Blocks:
-        """The outputs of some trees, given an input for each of their levels."""
-        sums, places = levels.copy(), np.zeros(len(levels), np.int64)
-        if self._delta is None:
+        """The outputs of some trees, given an input for each of their levels. LANES trees lie interleaved."""
+        count, delta = len(levels), self._delta
+        sums, places, forest = levels.copy(), np.zeros(count, np.int64), self._forest[: -(-count // LANES)]
+        forest[:, :2] = self._roots.draw((len(forest), 1, LANES, 2), np.uint64)
+        if delta is None:
             sums ^= self._peer.receive(levels.size, np.uint64).reshape(levels.shape)
             places = (1 - (levels[..., 0] & 1).view(np.int64)) @ (1 << np.arange(DEPTH))
-        for trees in spans(len(levels), LANES):
-            leaves = self._outputs[trees.start << DEPTH : trees.stop << DEPTH]
-            self._fill(leaves, sums[trees], places[trees])
-            _encode(leaves, secret, self._matrix.draw((len(leaves), TAPS), np.uint16))
-            if self._delta is None:
-                leaves.reshape(1 << DEPTH, -1, 2)[places[trees], np.arange(trees.stop - trees.start), 0] ^= np.uint64(1)
-        if self._delta is not None:
+        else:
+            forest[:, 1] ^= delta
+        _grow(*self._tweaks.take(len(forest) * DEPTH * LANES), forest, sums, places, delta is None)
+        if delta is not None:
             self._peer.send(sums)
-        return self._outputs[: len(levels) << DEPTH]
 
-    def _fill(self, leaves: Blocks, sums: Blocks, places: Words) -> None:
-        """With the interleaved leaves of up to LANES trees. The receiver's differ by delta at `places` alone."""
-        whole = len(sums) == LANES
-        nodes = leaves.reshape(-1, LANES, 2) if whole else empty_blocks(1 << DEPTH, LANES)
-        nodes[:2] = self._roots.draw((LANES, 2), np.uint64)
-        if self._delta is not None:
-            nodes[1] ^= self._delta
-        _grow(*self._tweaks.take(DEPTH * LANES), nodes, sums, places, self._delta is None)
-        if not whole:
-            leaves[:] = nodes[:, : len(sums)].reshape(-1, 2)
+        outputs = forest.reshape(-1, 2)[: count << DEPTH]
+        groups, lanes = np.divmod(np.arange(count), LANES)
+        widths = np.minimum(count - groups * LANES, LANES)
+        if count % LANES:  # close up the last group's empty lanes
+            outputs[groups[-1] * LANES << DEPTH :] = forest[-1, :, : count % LANES].reshape(-1, 2)
+        _encode(*self._tweaks.take(1), outputs, secret)
+        if delta is None:  # the noise, which each tree's missing leaf carries
+            outputs[(groups * LANES << DEPTH) + places * widths + lanes, 0] ^= np.uint64(1)
+        return outputs

@@ -1,17 +1,21 @@
 """Roy's SoftSpoken extension: few correlated OTs at 4 bytes each, with next to no set-up."""
 
+from typing import Any
+
 import numpy as np
 
+from mpc_runtime.engines.two_party.ot import aes
 from mpc_runtime.engines.two_party.ot.base import base_transfers, derive
-from mpc_runtime.engines.two_party.ot.blocks import BLOCK_BITS, Blocks
+from mpc_runtime.engines.two_party.ot.blocks import BLOCK_BITS, Blocks, Lanes, lanes_step
 from mpc_runtime.engines.two_party.peer import Peer
+from mpc_runtime.ring.jit import In, Out, kernel
 from mpc_runtime.ring.planes import plane_words, to_planes
 from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
 from mpc_runtime.ring.words import Words
 
 DEPTH = 4  # bits of delta that one group of seeds covers
 GROUPS = BLOCK_BITS // DEPTH
-_SEEDS = 1 << DEPTH
+_SEEDS = 1 << DEPTH  # as many as aes.LANES
 
 
 def _rows(keys: list[bytes]) -> Words:
@@ -48,16 +52,31 @@ def _all_seeds_but_one(path: Words, keys: Words, sums: Words) -> Words:
     return nodes
 
 
-def _sums(streams: list[list[Prg]], words: int) -> tuple[Words, Words]:
+@lanes_step
+def _draw(lanes: Lanes, counter: Any, seeds: Any, blocks: Any) -> None:
+    """One block of each of a group's streams: AES in counter mode, with the seed as its key."""
+    lanes.store(blocks, aes.encrypt(lanes.builder, lanes.load(seeds), lanes.spread(counter)))
+
+
+@kernel
+def _add_streams(seeds: In, first: int, totals: Out, planes: Out) -> None:
+    blocks = np.empty((_SEEDS, 2), np.uint64)
+    for group in range(GROUPS):
+        for at in range(totals.shape[1] // 2):
+            _draw((first + at, 0), ((seeds, group * 2 * _SEEDS), (blocks, 0)))
+            for word in range(2):
+                for index in range(_SEEDS):
+                    totals[group, 2 * at + word] ^= blocks[index, word]
+                    for bit in range(DEPTH):
+                        planes[group, bit, 2 * at + word] ^= blocks[index, word] * np.uint64(index >> bit & 1)
+
+
+def _sums(seeds: Words, first: int, words: int) -> tuple[Words, Words]:
     """For each group, the sum of all its streams, and for each bit of the index, of those that have it set."""
-    totals, planes = np.empty((GROUPS, words), np.uint64), np.empty((GROUPS, DEPTH, words), np.uint64)
-    for group, generators in enumerate(streams):
-        rows = np.stack([generator.draw(words, np.uint64) for generator in generators])
-        for bit in range(DEPTH):
-            planes[group, bit] = np.bitwise_xor.reduce(rows[1::2])
-            rows = rows[::2] ^ rows[1::2]
-        totals[group] = rows[0]
-    return totals, planes
+    even = words + words % 2
+    totals, planes = np.zeros((GROUPS, even), np.uint64), np.zeros((GROUPS, DEPTH, even), np.uint64)
+    _add_streams(seeds, first, totals, planes)
+    return totals[..., :words].copy(), planes[..., :words].copy()
 
 
 def _blocks(planes: Words) -> Blocks:
@@ -77,18 +96,17 @@ class SoftSpoken:
         self.session = base.session
 
         pairs = _rows([key for pair in base.pairs for key in pair]).reshape(GROUPS, DEPTH, 2, KEY_BYTES // 8)
-        own, sums = _all_seeds(pairs)
+        self._own, sums = _all_seeds(pairs)
         keys = _rows(base.chosen).reshape(GROUPS, DEPTH, -1)
-        theirs = _all_seeds_but_one(bits.astype(np.int64).reshape(GROUPS, DEPTH), keys, *peer.exchange(sums))
-        self._own, self._theirs = (
-            [[Prg(seed.tobytes()) for seed in group] for group in seeds] for seeds in (own, theirs)
-        )
+        self._theirs = _all_seeds_but_one(bits.astype(np.int64).reshape(GROUPS, DEPTH), keys, *peer.exchange(sums))
+        self._counter = 0
 
     def extend(self, count: int) -> tuple[Blocks, Blocks]:
         """New blocks as the sender and as the receiver: `count`, rounded up to a multiple of 64."""
         words = plane_words(count)
-        choices, received = _sums(self._own, words)
-        totals, sent = _sums(self._theirs, words)
+        choices, received = _sums(self._own, self._counter, words)
+        totals, sent = _sums(self._theirs, self._counter, words)
+        self._counter += words
         (corrections,) = self._peer.exchange(choices[1:] ^ choices[0])
         totals[1:] ^= corrections
         sent ^= self._masks & totals[:, None]  # the junk stream is now in no sum, or twice in one
