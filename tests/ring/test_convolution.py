@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mpc_runtime.errors import ShapeError
-from mpc_runtime.ring import convolving, tuning
+from mpc_runtime.ring import convolving, process, tuning
 from mpc_runtime.ring.bilinear import Convolution, TransposedConvolution
 from mpc_runtime.ring.patches import fold, unfold
 from mpc_runtime.ring.window import Window
@@ -142,6 +142,22 @@ def test_symbolic_sizes_evaluate_to_the_real_ones(layer, ceil_mode):
     extra = [sum(pad) for pad in window.pads]
     back = window.symbolic_transposed_output(formulas, extra)
     assert tuple(eval(formula, names) for formula in back) == window.transposed_output(sizes, extra)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("filters", [(16, 64, 3, 3), (64, 1, 5, 5), (12, 64, 1, 1)], ids=str)
+def test_threads_change_no_word(variant, filters):
+    rng, window = np.random.default_rng(0), Window(filters[2:], (1, 1), (1, 1), ((filters[2] // 2,) * 2,) * 2)
+    images, filters = (rng.integers(0, 2**64, shape, np.uint64) for shape in ((6, 64, 61, 67), filters))
+    convolution = Convolution(window, 64 // filters.shape[1], variant)
+    expected = convolution(images, filters)
+    process.use_threads(3)
+    try:
+        with mock.patch.object(process._pool, "submit", wraps=process._pool.submit) as handed_over:
+            np.testing.assert_array_equal(convolution(images, filters), expected)
+    finally:
+        process.use_threads(1)
+    assert handed_over.called
 
 
 def test_formulas_are_short():

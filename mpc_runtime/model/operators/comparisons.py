@@ -34,3 +34,8 @@ def onnx_clip(x: Value, low: Value | None = None, high: Value | None = None) -> 
 def onnx_argmax(x: Secret, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Secret:
     index = argmax(x, axis, bool(select_last_index))
     return index if keepdims else slice_along(index, axis, 0)
+
+
+@operator("ArgMin")
+def argmin(x: Secret, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Secret:
+    return onnx_argmax(-x, axis=axis, keepdims=keepdims, select_last_index=select_last_index)

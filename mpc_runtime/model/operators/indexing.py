@@ -4,7 +4,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.model.graph import Graph, Step
-from mpc_runtime.model.operators.comparisons import onnx_argmax
 from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.model.plan import within_limits
 from mpc_runtime.ops import indexing, logic
@@ -82,11 +81,6 @@ def compress(x: Value, condition: Words, *, axis: int | None = None) -> Value:
 @operator("NonZero", structure=(0,))
 def non_zero(x: Words) -> Words:
     return np.argwhere(x).T.astype(np.int64)
-
-
-@operator("ArgMin")
-def argmin(x: Secret, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Secret:
-    return onnx_argmax(-x, axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
 @operator("Hardmax", since=13)
