@@ -1,7 +1,4 @@
-"""What tracing, .inp files and the exact mode's operators cost.
-
-python benchmarks/exact_mode.py
-"""
+"""What tracing, .inp files and the exact mode's operators cost."""
 
 import tempfile
 import time

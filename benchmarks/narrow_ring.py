@@ -1,18 +1,19 @@
-"""Calibrated ResNet-50 in the 32-bit ring: its cost beside the 64-bit ring's, and its accuracy on unseen photos."""
+"""Calibrated ResNet-50 in the 32-bit ring: its accuracy on unseen photos."""
 
+import argparse
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from harness import Workload, argument_parser, measure, show
 from PIL import Image
 
 import mpc_runtime as mpc
+from benchmarks.networks import IMAGENET_DEVIATION, IMAGENET_MEAN
+from benchmarks.workloads import workload
 
 # From scikit-image's data folder, whose README and docstrings credit them. No photo is in both lists.
 SEEN = ["astronaut.png", "coffee.png", "hubble_deep_field.jpg", "brick.png", "coins.png"]
 UNSEEN = ["chelsea.png", "rocket.jpg", "motorcycle_left.png", "camera.png", "ihc.png", "grass.png", "clock_motion.png"]
-MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 def crops(folder: Path, names: list[str], count: int) -> list[np.ndarray]:
@@ -23,27 +24,23 @@ def crops(folder: Path, names: list[str], count: int) -> list[np.ndarray]:
         side = rng.uniform(0.5, 1) * min(photo.size)
         left, top = (rng.uniform(0, size - side) for size in photo.size)
         pixels = np.asarray(photo.resize((224, 224), Image.Resampling.BICUBIC, (left, top, left + side, top + side)))
-        made.append(((pixels / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None].astype(np.float32))
+        made.append(((pixels / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(2, 0, 1)[None].astype(np.float32))
     return made
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", type=Path, help="take resnet50 from this folder, rather than build it")
     parser.add_argument("--photos", type=Path, required=True, help="scikit-image's data folder")
-    parser.add_argument("--crops", type=int, default=200, help="unseen crops; 0 skips the accuracy")
+    parser.add_argument("--crops", type=int, default=200, help="unseen crops")
     arguments = parser.parse_args()
-    workload = Workload(arguments.workloads / "resnet50")
-    session = onnxruntime.InferenceSession(workload.file(".onnx"))
+    source = workload("resnet50", arguments.workloads).model
+    session = onnxruntime.InferenceSession(source)
     name = session.get_inputs()[0].name
     narrow = {"ring": 32, "calibrate": [{name: x} for x in crops(arguments.photos, SEEN, 10)]}
-    if arguments.repeats:
-        rings = {"32 bits": narrow, "64 bits": {}}
-        show("ResNet-50", {ring: measure(workload, arguments.repeats, **options) for ring, options in rings.items()})
-    if not arguments.crops:
-        return
     errors, agreed = [], 0
     with mpc.LocalCluster() as cluster:
-        model = cluster.deploy(workload.file(".onnx"), **narrow)
+        model = cluster.deploy(source, **narrow)
         for x in crops(arguments.photos, UNSEEN, arguments.crops):
             try:
                 (logits,) = model.infer({name: x}).outputs.values()

@@ -7,11 +7,19 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from benchmarks.families import FAMILIES
+from benchmarks.families import FAMILIES, SIZES
 from benchmarks.graph import INPUT, Graph, single
+from benchmarks.networks import STANDARD, UNTUNED
 
 BUILT = Path(__file__).parents[1] / "build" / "workloads"
-RECIPES = {**FAMILIES}
+RECIPES = STANDARD | FAMILIES | UNTUNED
+_BY_SIZE = {size: [name for name in FAMILIES if name.endswith(f"-{size}")] for size in SIZES}
+GROUPS = {
+    "standard": list(STANDARD),
+    "families": [name for names in _BY_SIZE.values() for name in names],
+    **_BY_SIZE,
+    "untuned": list(UNTUNED),
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,13 @@ class Workload:
     @property
     def expected(self) -> np.ndarray:
         return np.load(self.file("expected.npy"))
+
+
+def expand(part: str) -> list[str]:
+    """The workloads of a group, the one of that name, or the three of a family."""
+    return GROUPS.get(part) or (
+        [part] if part in RECIPES else [name for name in FAMILIES if name.startswith(part + "-")]
+    )
 
 
 def workload(name: str, folder: Path | None = None) -> Workload:
