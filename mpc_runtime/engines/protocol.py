@@ -10,7 +10,7 @@ import numpy as np
 from mpc_runtime.engines.base import Bound, Cut, Engine
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
-from mpc_runtime.ring.prg import Prg, Seeded, fresh_key
+from mpc_runtime.ring.prg import Masked, Prg, Seeded, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel
 
@@ -28,6 +28,12 @@ def split(words: Words) -> list[Words]:
     """Fresh additive shares for the two evaluators."""
     first = Prg(fresh_key()).draw(words.shape, words.dtype)
     return [first, np.asarray(np.subtract(words, first, order="C"))]
+
+
+def split_lazily(words: Words) -> list[Seeded]:
+    """The same, drawn only when they are read. The first is no more than a key."""
+    key = fresh_key()
+    return [Seeded(key, words.shape, words.dtype), Masked(key, words.shape, words.dtype, words, np.subtract)]
 
 
 @dataclass(frozen=True, slots=True)

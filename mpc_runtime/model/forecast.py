@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.protocol import Protocol
 from mpc_runtime.engines.protocols import protocol_named
-from mpc_runtime.model.loading import Source, load_model
+from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.network import Network
+from mpc_runtime.model.onnx_file import Source
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.plan import Request
 from mpc_runtime.model.rehearsal import HELPER, Event, rehearse

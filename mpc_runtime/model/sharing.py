@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.delivery import read_verdicts, verdict_shape
-from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, Stored, split
+from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, Stored, split_lazily
 from mpc_runtime.errors import InputError, PublicInputWarning, RangeError
 from mpc_runtime.model import coding
 from mpc_runtime.model.arrays import as_numbers
@@ -93,13 +93,18 @@ def public_input_notice(plan: Plan) -> str:
     return f"the model's owner has declared the inputs {names} public, so every party sees them" if names else ""
 
 
-def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Arrays]]:
-    """The public description, and a share for each evaluator."""
+def split_inputs_lazily(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Stored]]:
+    """The public description, and a share for each evaluator. Party 0's is only keys."""
     request, encoded = encode_inputs(plan, inputs)
     if notice := public_input_notice(plan):
         warnings.warn(notice, PublicInputWarning, stacklevel=2)
-    shares = {name: split(words) for name, words in encoded.items()}
+    shares = {name: split_lazily(words) for name, words in encoded.items()}
     return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATORS)]
+
+
+def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Arrays]]:
+    request, shares = split_inputs_lazily(plan, inputs)
+    return request, [{name: np.asarray(words) for name, words in share.items()} for share in shares]
 
 
 def _encode_views(ring: Ring, port: Port, array: Words) -> Words:
@@ -117,7 +122,8 @@ def _encode_views(ring: Ring, port: Port, array: Words) -> Words:
 
 def encode_input(ring: Ring, port: Port, array: Words) -> Words:
     assert port.format is not None
-    if not np.isfinite(array).all():
+    least, most = (array.min(), array.max()) if array.size else (0, 0)  # a NaN shows in both
+    if not (np.isfinite(least) and np.isfinite(most)):
         where = first_place(~np.isfinite(array))
         raise InputError(f"input {port.name!r} is NaN or infinite at {where}; replace or drop such values")
     if port.integer and array.dtype.kind == "f" and (array % 1).any():
@@ -127,10 +133,12 @@ def encode_input(ring: Ring, port: Port, array: Words) -> Words:
     if port.dtype == "bool" and ((array != 0) & (array != 1)).any():
         raise InputError(f"input {port.name!r} takes only 0 and 1, or False and True")
     limit, unit = np.float64(port.format.limit), 2.0**-port.format.fraction
-    outside = np.asarray((array < -limit) | (array >= limit - unit / 2))
+    low: Any = -limit
+    high: Any = limit - unit / 2
     if port.scale is not None:  # doubles cannot tell the ends of a 64-bit word apart
-        outside = np.asarray((array < -int(limit)) | (array >= int(limit)))
-    if outside.any():
+        low, high = -int(limit), int(limit)
+    if np.asarray(least) < low or np.asarray(most) >= high:
+        outside = np.asarray((array < low) | (array >= high))
         raise RangeError(
             f"input {port.name!r} is outside its range of ±{limit:g} at {first_place(outside)}; scale it, or {WIDEN}",
             rows=np.flatnonzero(outside.reshape(len(outside), -1).any(1)).tolist() if outside.ndim else (),

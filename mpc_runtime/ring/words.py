@@ -40,11 +40,11 @@ class Ring:
         array = np.asarray(values)
         if array.dtype.kind in "biu" and fraction >= 0:
             return np.asarray(array.astype(self.dtype) << fraction)
-        scaled = np.asarray(np.ldexp(array, fraction, dtype=np.float64))
+        scaled = np.asarray(np.multiply(array, 2.0**fraction, dtype=np.float64))
         return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64).astype(self.dtype, copy=False)
 
     def decode(self, words: Words, fraction: int) -> NDArray[np.float64]:
-        return np.asarray(np.ldexp(self.signed(words).astype(np.float64), -fraction))
+        return np.asarray(np.multiply(self.signed(words), 2.0**-fraction, dtype=np.float64))
 
 
 def spans(size: int, step: int) -> Iterator[slice]:

@@ -111,7 +111,14 @@ class RequestId(_message.Message):
     def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ...) -> None: ...
 
 class Infer(_message.Message):
-    __slots__ = ("id", "model", "request", "report_progress", "terms", "nonce", "wait_seconds", "profile")
+    __slots__ = ("id", "model", "request", "report_progress", "terms", "nonce", "wait_seconds", "profile", "seeds")
+    class SeedsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +127,7 @@ class Infer(_message.Message):
     NONCE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    SEEDS_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: ModelName
     request: bytes
@@ -128,7 +136,8 @@ class Infer(_message.Message):
     nonce: str
     wait_seconds: float
     profile: bool
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ..., terms: _Optional[bytes] = ..., nonce: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., profile: bool = ...) -> None: ...
+    seeds: _containers.ScalarMap[str, bytes]
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[_Union[ModelName, _Mapping]] = ..., request: _Optional[bytes] = ..., report_progress: bool = ..., terms: _Optional[bytes] = ..., nonce: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., profile: bool = ..., seeds: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("id", "model", "request", "client", "terms", "members", "profile")

@@ -231,6 +231,7 @@ def test_either_evaluator_can_turn_batching_off_and_limit_the_rate(queue):
         assert_serves(queue.cluster.clients["other"].model(queue.model.name), MODEL)
     finally:
         queue.cluster.start_party(1)
+        queue.cluster.wait()
 
 
 def test_a_profiled_request_runs_alone_so_that_it_shows_nothing_of_the_others(queue):

@@ -191,6 +191,18 @@ def test_status_covers_every_party_and_link(cluster):
     assert all(party.certificate_expires == expiry[f"party{party.party}"] for party in status.parties)
 
 
+def test_party_0_gets_a_fresh_seed_and_party_1_only_masked_words(cluster, monkeypatch):
+    model, calls, frames = cluster.deploy(mlp()), [], wire.frames
+    monkeypatch.setattr(wire, "frames", lambda call, body=None: calls.append(call) or frames(call, body))
+    zeros = {"x": np.zeros_like(rows(8)["x"])}
+    for _ in range(2):
+        assert_right(model.infer(zeros), mlp(), zeros)
+    first, second, third, fourth = (call for call in calls if call.HasField("infer"))
+    assert not (first.body_size or third.body_size or second.infer.seeds or fourth.infer.seeds)
+    assert first.infer.seeds["x"] != third.infer.seeds["x"] and second.body != fourth.body
+    assert first.infer.seeds["x"] not in second.SerializeToString() and bytes(8) not in second.body[8:]
+
+
 def test_grpc_health_check(cluster):
     cluster.wait()
     target = wire.target(Membership(cluster.folder / "client").view, 0, 1, None)

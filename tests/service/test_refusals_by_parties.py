@@ -152,6 +152,14 @@ def infer_call(model, request_id, count=3):
     return Call(infer=infer), encode_arrays(shares[0])
 
 
+@pytest.mark.parametrize("seeds", [{"x": bytes(15)}, {"other": bytes(16)}, {"x": bytes(16), "other": bytes(16)}])
+def test_seeds_that_do_not_fit_the_inputs(cluster, model, seeds):
+    call, _ = infer_call(model, new_request_id())
+    call.infer.seeds.update(seeds)
+    with pytest.raises(mpc.InputError, match="does not match the request"):
+        ask(cluster, "client", 0, call)
+
+
 @pytest.mark.parametrize("party", [0, 1])
 def test_a_replayed_or_stale_request_id(cluster, model, party):
     with pytest.raises(mpc.RefusedError, match="sent before"):

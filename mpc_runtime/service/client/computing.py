@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpc_runtime.engines.protocol import Weights
 from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.engines.warm_up import compile_kernels
 from mpc_runtime.model.plan import Request
@@ -40,7 +41,7 @@ class ClientParty:
             _compile_once(card.protocol, card.plan.ring)
 
     def compute(
-        self, connections: Connections, lane: int, infer: Infer, shares: Sequence[Arrays], progress: Progress
+        self, connections: Connections, lane: int, infer: Infer, shares: Sequence[Weights], progress: Progress
     ) -> tuple[list[Traffic], list[Arrays]]:
         """Each party's traffic, and its share of the outputs. Both shares of the inputs stay here."""
         request = Request.from_bytes(infer.request)

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from mpc_runtime.engines.protocol import Stored, Weights
 from mpc_runtime.errors import InputError, MpcError, StaleModelError
 from mpc_runtime.model.arrays import like_inputs
 from mpc_runtime.model.frames import in_stored_order
 from mpc_runtime.model.plan import Plan, Request
-from mpc_runtime.model.sharing import combine_outputs, split_inputs
+from mpc_runtime.model.sharing import combine_outputs, split_inputs, split_inputs_lazily
+from mpc_runtime.ring.prg import Seeded
 from mpc_runtime.service import wire
 from mpc_runtime.service.client import joint
 from mpc_runtime.service.client.connections import ANSWER_SECONDS, Connections, time_limit
@@ -227,7 +229,7 @@ class RemoteModel:
         lane: int,
         card: ModelCard,
         request: Request,
-        shares: Sequence[Arrays],
+        shares: Sequence[Weights],
         began: float,
         progress: Progress | None,
         profile: bool = False,
@@ -256,7 +258,7 @@ class RemoteModel:
         return party
 
     def _delegate(
-        self, lane: int, infer: Infer, shares: Sequence[Arrays], progress: Progress | None
+        self, lane: int, infer: Infer, shares: Sequence[Weights], progress: Progress | None
     ) -> tuple[list[Traffic], list[Arrays]]:
         connections = self._connections
         with (
@@ -267,7 +269,7 @@ class RemoteModel:
             second.on_end(_unless_party_0_knows_more(scope, second)),
         ):
             streams = (first, second)
-            uploads = [wire.frames(Call(infer=infer), encode_arrays(share)) for share in shares]
+            uploads = [_upload(infer, share) for share in shares]
             # A party reads its share only once the request is admitted, so both must hear of it before either share.
             for stream, upload in zip(streams, uploads, strict=True):
                 stream.send(next(upload))
@@ -278,8 +280,18 @@ class RemoteModel:
         return [reply.traffic for reply in replies], list(outputs)
 
 
-def _split(card: ModelCard, inputs: Inputs) -> tuple[Request, list[Arrays]]:
-    return split_inputs(card.plan, in_stored_order(inputs, card.notes))
+def _split(card: ModelCard, inputs: Inputs) -> tuple[Request, list[Stored]]:
+    return split_inputs_lazily(card.plan, in_stored_order(inputs, card.notes))
+
+
+def _upload(infer: Infer, share: Weights) -> Iterator[bytes]:
+    """A share that is nothing but draws travels as their keys."""
+    call = Call(infer=infer)
+    seeds = {name: words.key for name, words in share.items() if type(words) is Seeded}
+    if seeds and len(seeds) == len(share):
+        call.infer.seeds.update(seeds)
+        return wire.frames(call)
+    return wire.frames(call, encode_arrays(share))
 
 
 def _stats(began: float, traffic: Sequence[Traffic]) -> Stats:

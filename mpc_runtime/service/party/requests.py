@@ -66,7 +66,8 @@ def prepare(party: Party, ledger: Ledger, start: Start, share_bytes: int) -> Job
     plan = job.loaded.card.plan
     job.request.check(plan)
     input_bytes = sum(map(math.prod, job.request.shapes.values())) * plan.ring // 8
-    check_memory(max(share_bytes, input_bytes), party.admission.memory_bytes)
+    share_bytes = max(share_bytes, input_bytes)
+    check_memory(share_bytes, party.admission.memory_bytes)
     if party.number == 0:
         cost = job.loaded.model.estimate(job.request)
         dealt = party.membership.cluster.has_dealer

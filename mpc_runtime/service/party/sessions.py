@@ -3,8 +3,11 @@
 from collections.abc import Callable
 
 from mpc_runtime.errors import InputError, RefusedError
+from mpc_runtime.ring.prg import KEY_BYTES, Seeded
+from mpc_runtime.ring.words import Ring
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import encode_arrays
+from mpc_runtime.service.formats.reader import Reader
 from mpc_runtime.service.names import check_name
 from mpc_runtime.service.party import health, logs, requests
 from mpc_runtime.service.party.admission import RateLimit
@@ -102,7 +105,7 @@ class Sessions:
             if party.membership.cluster.client_computes:
                 outputs, traffic = requests.evaluate_with_client(party, self.ledger, job, stream)
             else:
-                share = wire.body_of(stream, call, f"the share for party {party.number}")
+                share = _share_of(stream, call, job, f"the share for party {party.number}")
                 outputs, traffic = self.batching.evaluate(job, share, report if infer.report_progress else None)
             with stream.cancellable():
                 wire.send(stream, Reply(traffic=traffic), encode_arrays(outputs))
@@ -117,6 +120,16 @@ class Sessions:
         rows = min(cap.rows, _MAX_CAP) if cap.HasField("rows") else None
         logs.audit(self._party.state, "capped", model=cap.model, client=cap.client, rows=rows, owner=owner)
         self.ledger.set_cap(cap.model, cap.client, rows)
+
+
+def _share_of(stream: Stream, call: Call, job: requests.Job, source: str) -> Reader:
+    """The call's body, or what its seeds stand for. Nothing is drawn before it is read."""
+    seeds, shapes, dtype = call.infer.seeds, job.request.shapes, Ring(job.loaded.card.plan.ring).dtype
+    if not seeds:
+        return wire.body_of(stream, call, source)
+    if call.body_size or set(seeds) != set(shapes) or any(len(key) != KEY_BYTES for key in seeds.values()):
+        raise InputError(f"{source} does not match the request; share the input again")
+    return Reader(*encode_arrays({name: Seeded(seeds[name], shape, dtype) for name, shape in shapes.items()}), source)
 
 
 def change_catalog(catalog: Catalog, stream: Stream, call: Call, owner: str | None) -> Reply:
