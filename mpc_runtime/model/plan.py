@@ -35,9 +35,13 @@ ElementType = Literal[
 View = Literal["low", "high", "value", "missing"]
 
 
+def _refuse_attribute(value: object) -> None:
+    raise ModelError("an attribute holds a graph or a tensor where its operator takes none; export the model again")
+
+
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     def to_bytes(self) -> bytes:
-        return msgspec.json.encode(self, order="deterministic")
+        return msgspec.json.encode(self, enc_hook=_refuse_attribute, order="deterministic")
 
 
 class Port(Record, frozen=True):
@@ -156,6 +160,7 @@ class Plan(Record, frozen=True):
             known.issuperset(port.value for port in self.outputs)
             and all(port.format for port in self.inputs)
             and all(0 <= code < len(self.texts) for port in self.inputs for code in port.categories)
+            and all(self.texts for port in self.outputs if port.dtype == "str")
             and all(port.dtype in ("float32", "float64") for port in self.inputs if "low" in port.views)
             and all(2 <= each.width <= self.ring and abs(each.fraction) <= 2 * self.ring for each in formats)
             and all(math.prod(weight.shape) <= MAX_ELEMENTS for weight in self.weights)

@@ -20,6 +20,7 @@ from mpc_runtime.ring.words import Ring, Words
 # An evaluator's answer holds its share of each output under the output's position, and these two.
 VERDICTS, FRACTIONS = "verdicts", "fractions"
 _LISTED_ROWS = 10
+_MOST_FRACTION_BITS = 1 << 10  # past any that a double can show
 WIDEN = "pass typical inputs with --calibrate (calibrate= in Python), or a larger --range, when sharing the model"
 REFUSED = ". The cause may also be a missing value or a category that the model cannot take"
 
@@ -155,6 +156,8 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
         and all(first[name].shape == second[name].shape for name in names)
         and all(arrays[name].dtype == ring.dtype for name in names for arrays in shares)
         and first[FRACTIONS].shape == (len(plan.outputs),)
+        and first[FRACTIONS].tolist() == second[FRACTIONS].tolist()
+        and all(abs(fraction) <= _MOST_FRACTION_BITS for fraction in first[FRACTIONS].tolist())
         and first[VERDICTS].shape[1:] == verdict_shape(ring, 0)[1:]
         and (passed := read_verdicts(first[VERDICTS] + second[VERDICTS])) is not None
     ):

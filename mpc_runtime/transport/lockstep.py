@@ -11,9 +11,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from mpc_runtime.errors import PartyError
-from mpc_runtime.transport.channel import Channel, Link
+from mpc_runtime.transport.channel import FRAME_BYTES, Channel, Link
 
 T = TypeVar("T")
+_MOST_FRAMES = 1 << 20  # in one round
 
 
 class _Run(Generic[T]):
@@ -92,8 +93,13 @@ def _exchange(channel: Channel, peer: int, runs: Sequence[_Run[T]]) -> bool:
             channel.send(peer, np.frombuffer(frame, np.uint8))
         run.outbox.clear()
     peer_done, count = channel.receive(peer, 2, np.uint32).tolist()
+    out_of_step = PartyError(f"party {peer} is out of step; check that all parties run one version")
+    if count > _MOST_FRAMES:
+        raise out_of_step
     for number, size in channel.receive(peer, 2 * count, np.uint32).reshape(-1, 2).tolist():
+        if number >= len(runs) or size > FRAME_BYTES:
+            raise out_of_step
         runs[number].inbox.append(channel.receive(peer, size, np.uint8).tobytes())
     if not (index or count or (done and peer_done)):
-        raise PartyError(f"party {peer} is out of step; check that all parties run one version")
+        raise out_of_step
     return bool(done and peer_done)
