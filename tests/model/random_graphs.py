@@ -26,6 +26,10 @@ APPROXIMATE = {
     "LpNormalization",
 }
 APPROXIMATE |= {"LayerNormalization", "InstanceNormalization", "GridSample", "Resize", "AveragePool", "Mean", "Pow"}
+APPROXIMATE |= {"BatchNormalization", "RNN", "GRU", "LSTM"}
+# Calibration may round their operands, after which a tie can fall either way.
+PRODUCTS = "Mul Div Mod PRelu MatMul Einsum Gemm Conv ConvTranspose ReduceProd ReduceSumSquare ReduceMean"
+PRODUCTS += " ScatterElements ScatterND GlobalAveragePool"
 
 
 @dataclass
@@ -36,15 +40,25 @@ class Tensor:
 
 
 class RandomGraph:
-    def __init__(self, seed, nodes=8):
+    most_elements = 400
+    largest = 1000  # of an exact result
+
+    def __init__(self, seed, nodes=8, calibrated=False):
+        self.approximate = APPROXIMATE | set(PRODUCTS.split() if calibrated else ())
         self.rng = np.random.default_rng(seed)
         self.nodes, self.inputs, self.weights, self.results = [], {}, {}, []
-        shape = tuple(self.rng.integers(1, 5, self.rng.integers(1, 5)).tolist())
+        shape = self.first_shape()
         self.pool = [self.fresh(shape, kind, secret=True) for kind in ("float32", self.one_of("float32 int64 bool"))]
-        makers = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
+        makers = [getattr(self, name) for name in self.makers()]
         for _ in range(20 * nodes):
             if len(self.nodes) < nodes:
                 self.one_of(makers)(self.pool[-1] if self.rng.random() < 0.6 else self.one_of(self.pool))
+
+    def first_shape(self):
+        return tuple(self.rng.integers(1, 5, self.rng.integers(1, 5)).tolist())
+
+    def makers(self):
+        return [name for name in dir(self) if name.startswith("add_")]
 
     def model(self):
         read = {name for node in self.nodes for name in node.input}
@@ -99,11 +113,11 @@ class RandomGraph:
             arrays = onnxruntime.InferenceSession(_model(graph).SerializeToString(), _QUIET).run(None, feeds)
         except Exception:
             return
-        most = 1000 if all(x.exact for x in tensors) else 30  # so that products do not magnify errors much
-        if all(0 < y.size <= 400 and np.abs(y * 1.0).max() <= most for y in arrays):
+        most = self.largest if all(x.exact for x in tensors) else 30  # so that products do not magnify errors much
+        if all(0 < y.size <= self.most_elements and np.abs(y * 1.0).max() <= most for y in arrays):
             self.nodes.append(node)
             for name, y in zip(names, arrays, strict=True):
-                representable = operator not in APPROXIMATE and not (y * 1024.0 % 1).any()
+                representable = operator not in self.approximate and not (y * 1024.0 % 1).any()
                 self.results.append(Tensor(name, y, representable and all(x.exact for x in tensors)))
                 self.pool.append(self.results[-1])
 
@@ -253,6 +267,42 @@ class RandomGraph:
                 case operator:
                     self.node(operator, x, **window)
 
+    def add_dense_layer(self, x):
+        if x.array.ndim == 2 and x.array.dtype.kind == "f":
+            turned, bias = self.flag(), self.fresh(self.one_of([(), (3,), (1, 3)]), "float32")
+            weight = self.fresh((x.array.shape[1], 3)[:: 1 - 2 * turned], "float32")
+            self.node("Gemm", x, weight, bias, transB=turned, alpha=self.one_of([1.0, 0.5]), beta=float(self.flag()))
+
+    def add_channel_operator(self, x):
+        if x.array.ndim > 2 and x.array.dtype.kind == "f":
+            channels, axes = x.array.shape[1], x.array.ndim - 2
+            window = {"strides": [1 + self.flag()] * axes, "dilations": [1 + self.flag()] * axes}
+            match self.one_of("BatchNormalization Conv ConvTranspose GlobalAveragePool GlobalMaxPool SpaceToDepth"):
+                case "BatchNormalization" as operator:
+                    statistics = [self.fresh((channels,), "float32", False) for _ in range(3)]
+                    variance = self.given(np.full(channels, 16, np.float32))
+                    self.node(operator, x, *statistics, variance)
+                case "Conv" | "ConvTranspose" as operator:
+                    filters, bias = (self.fresh(each, "float32") for each in ((channels, 1, *[2] * axes), (channels,)))
+                    self.node(operator, x, filters, bias, group=channels, pads=[1] * 2 * axes, **window)
+                case "SpaceToDepth":
+                    self.node(self.one_of("SpaceToDepth DepthToSpace"), x, blocksize=2)
+                case operator:
+                    self.node(operator, x)
+
+    def add_recurrence(self, x):
+        if x.array.ndim == 3 and x.array.dtype.kind == "f":
+            operator, gates = self.one_of([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+            shapes = (1, 2 * gates, x.array.shape[2]), (1, 2 * gates, 2)
+            weights = [self.given(np.float32(self.rng.integers(-4, 5, shape) / 4)) for shape in shapes]
+            self.node(operator, x, *weights, outputs=2, hidden_size=2, direction=self.one_of("forward reverse"))
+
+    def add_axis(self, x):
+        if self.flag():
+            self.node("Flatten", x, axis=self.axis(x))
+        else:
+            self.node(self.one_of("Squeeze Unsqueeze"), x, self.given([self.axis(x)]))
+
     def add_resize(self, x):
         if x.array.ndim in (2, 4) and x.array.dtype.kind == "f":
             scales = np.float32([1, 1, *(self.one_of([0.5, 0.75, 1.5, 2, 2, 3]) for _ in range(2))][-x.array.ndim :])
@@ -263,6 +313,39 @@ class RandomGraph:
                 nearest_mode=self.one_of("round_prefer_floor round_prefer_ceil floor ceil"),
                 coordinate_transformation_mode=self.one_of("half_pixel pytorch_half_pixel align_corners asymmetric"),
             )
+
+
+class LargeGraph(RandomGraph):
+    """Protocols take other paths for long rows and large tensors, and cut them into chunks."""
+
+    most_elements = 300_000
+
+    def first_shape(self):
+        return self.one_of([(2, 35_001), (1, 66_000), (301, 223), (33_000, 2), (2, 3, 107, 109), (5, 700), (3, 4100)])
+
+    def makers(self):
+        kinds = "arithmetic comparison piecewise smooth jump where clip product reshape slice join channel_operator"
+        return [f"add_{kind}" for kind in kinds.split()]
+
+    def add_product(self, x):
+        if x.array.ndim and x.array.shape[-1] < 1000:
+            self.node("MatMul", x, self.given(np.float32(self.rng.integers(-2, 3, (x.array.shape[-1], 3)) / 4)))
+
+
+class EdgeGraph(RandomGraph):
+    """Values near the ends of the default range, and results past them."""
+
+    largest = 2**21
+
+    def makers(self):
+        kinds = "arithmetic more_arithmetic piecewise where clip running_total product dense_layer join ranking smooth"
+        return [f"add_{kind}" for kind in kinds.split()]
+
+    def fresh(self, shape, dtype, secret=None):
+        if not secret or dtype != "float32":
+            return super().fresh(shape, dtype, secret)
+        ends = self.rng.choice([-32768, -32767, -16384, -1, 0, 1, 16384, 32767], shape)
+        return self.given(np.float32(ends // self.one_of([1, 1, 2, 8, 64])), True)
 
 
 def _declared(arrays):
