@@ -74,9 +74,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def check_proxy(proxy: str | None) -> None:
     if proxy is not None:
         match = _PROXY.fullmatch(proxy)
-        if not match:
-            raise InputError("the proxy is not valid; write http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
-        split_address(match["address"])
+        try:
+            split_address(match["address"] if match else "")
+        except InputError:  # whose message could quote the password
+            raise InputError(
+                "the proxy is not valid; write http://HOST:PORT or http://USER:PASSWORD@HOST:PORT"
+            ) from None
 
 
 def load_settings(folder: PathLike, **overrides: Any) -> Settings:
