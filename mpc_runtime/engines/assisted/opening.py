@@ -31,8 +31,8 @@ def drop_bits(party: Party, z: Words, cut: Cut, spread: bool, refreshed_bits: in
     for span in spans(z.size, CHUNK):
         chunk = np.ascontiguousarray(z[span])
         if isinstance(party, Helper):
-            blurs = party.masks(chunk.shape, no_blur.dtype) if blurred else (no_blur, no_blur)
-            _drop(chunk, *blurs, numbers[span], _MINUS, _MINUS, np.uint64(1 << cut.shift >> 1), shift)
+            blur0, blur1 = party.masks(chunk.shape, no_blur.dtype) if blurred else (no_blur, no_blur)
+            _drop(chunk, blur0, blur1, numbers[span], _MINUS, _MINUS, np.uint64(1 << cut.shift >> 1), shift)
         else:
             pad = party.refresh_pad(chunk.shape, ring.holder(refreshed_bits))
             blur = party.mask(chunk.shape, no_blur.dtype) if blurred else no_blur
