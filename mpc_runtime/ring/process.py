@@ -1,11 +1,13 @@
 """How a party's process uses its cores and its memory."""
 
 import ctypes
+import mmap
 import os
 import platform
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 from mpc_runtime.ring.words import spans
 
@@ -13,7 +15,9 @@ _threads = 1
 _pool: ThreadPoolExecutor | None = None
 
 # From glibc's malloc.h
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_PROGRAM_BYTES = 256 << 20  # the interpreter, its libraries and the kernels
+_SPARE_BYTES = 256 << 20  # of freed memory, which an idle party may keep
 
 
 def use_threads(count: int) -> None:
@@ -49,9 +53,22 @@ def run_without_preemption() -> None:
 
 
 def reuse_freed_memory() -> None:
-    """Keep freed arrays in the heap: faulting in fresh pages costs more than the arithmetic on them."""
-    if platform.libc_ver()[0] == "glibc":
+    """Keep freed arrays in the heap, however large: faulting in fresh pages costs more than the arithmetic on them."""
+    if _is_glibc():
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def return_freed_memory(weight_bytes: int) -> None:
+    """Give the system back what a large request, or a model that has gone, has left in the heap."""
+    if _is_glibc():
+        with suppress(OSError):
+            resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+            if resident > _PROGRAM_BYTES + weight_bytes + _SPARE_BYTES:
+                ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+
+
+def _is_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

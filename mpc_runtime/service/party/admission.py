@@ -167,6 +167,10 @@ class Activity:
                 self._last_ended = time.monotonic()
                 self._changed.notify_all()
 
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self._count else time.monotonic() - self._last_ended
+
     def drain(self, seconds: float, linger_seconds: float) -> None:
         """Refuse new work, and wait until the rest has been over for a while."""
         with self._changed:

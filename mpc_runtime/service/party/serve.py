@@ -14,6 +14,7 @@ from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import MpcError, RefusedError
 from mpc_runtime.model.runner import prepare_process
 from mpc_runtime.ring.devices import use_device
+from mpc_runtime.ring.process import return_freed_memory
 from mpc_runtime.service import wire
 from mpc_runtime.service.dumps import forbid_core_dumps
 from mpc_runtime.service.files import PathLike
@@ -32,6 +33,7 @@ from mpc_runtime.transport.stream import Stream
 from mpc_runtime.version import __version__
 
 _HOUSEKEEPING_SECONDS = 0.5
+_IDLE_SECONDS = 3
 _LINGER_SECONDS = 1  # for a peer to read the last frames of a request that has ended here
 
 
@@ -66,7 +68,7 @@ class _Service:
             Dialer(party.membership, peer, hello, settings.proxy, self._answer_peer, windowed=not party.is_evaluator)
             for peer in range(party.number)
         ]
-        self._ready = self._stopping = False
+        self._ready = self._stopping = self._idle = False
 
     def run(self, cleanup: ExitStack) -> None:
         party, settings = self._party, self._party.settings
@@ -123,6 +125,10 @@ class _Service:
         self._party.pool.prune(cluster)
         for dialer in self._dialers:
             dialer.prune(cluster)
+        idle = self._party.activity.idle_seconds > _IDLE_SECONDS
+        if idle and not self._idle:
+            return_freed_memory(self._party.models.size)
+        self._idle = idle
         if self._sessions:
             try:
                 self._sessions.submissions.expire()
