@@ -17,7 +17,9 @@ from mpc_runtime.model.sharing import split_inputs
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import decode_arrays, encode_arrays
 from mpc_runtime.service.names import new_request_id
+from mpc_runtime.service.party.admission import Admission, Limits, Ticket
 from mpc_runtime.service.party_pb2 import Call, Infer, ModelName, Reply, Status
+from mpc_runtime.transport.scope import Scope
 from tests.support import make_model
 
 MODEL = mlp()
@@ -240,3 +242,14 @@ def test_a_profiled_request_runs_alone_so_that_it_shows_nothing_of_the_others(qu
         profiled = queue.add(lambda: queue.model.infer(INPUTS[0], profile=True))
     queue.assert_together(futures, INPUTS)
     assert queue.batches([profiled.result()]) == [None]
+
+
+def test_a_request_waits_for_company_only_briefly():
+    admission = Admission(lambda: Limits(memory_bytes=100, running=4), max_queued=64)
+    with Scope(20), admission.admitted(1, "lenet"):
+        assert not admission.would_wait(1, "lenet")
+        with admission.admitted(1, "lenet"):
+            assert admission.would_wait(1, "lenet") and not admission.would_wait(1, "other")
+            with admission.admitted_together(ticket := Ticket(1, "lenet", patient=True)) as batch:
+                assert batch == [ticket] and admission.reserved_bytes == 3
+    assert admission.reserved_bytes == 0

@@ -3,14 +3,18 @@
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
 from mpc_runtime.errors import BusyError, InputError, PartyError
 from mpc_runtime.transport.scope import wait_until
+
+# More runs of one kind would only compete for the interpreter, each paying for all its rounds.
+_RUNS_OF_A_KIND = 2
+_PATIENCE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,11 @@ class Ticket:
     """A place in the queue."""
 
     memory_bytes: int
+    kind: Hashable = None  # the same for small requests that might run as one
+    patient: bool = False  # it may be kept waiting for company
 
     def suits(self, batch: Sequence["Ticket"]) -> bool:
-        """Whether it can run as one with the tickets of `batch`, which are of its own class."""
+        """Whether it can run as one with the tickets of `batch`, which are of its own class and kind."""
         return False
 
 
@@ -34,13 +40,13 @@ _T = TypeVar("_T", bound=Ticket)
 
 
 class Admission:
-    """First come, first served, within predicted memory."""
+    """First come, first served, within predicted memory. A small request may wait for a run of its kind to end."""
 
     def __init__(self, limits: Callable[[], Limits], max_queued: int) -> None:
         self._limits, self._max_queued = limits, max_queued
         self._changed = threading.Condition()
         self._queue: deque[Ticket] = deque()
-        self._running = 0
+        self._running = Counter[Hashable]()  # by kind
         self.reserved_bytes = 0
 
     @property
@@ -51,8 +57,9 @@ class Admission:
     def memory_bytes(self) -> int:
         return self._limits().memory_bytes
 
-    def would_wait(self, memory_bytes: int) -> bool:
-        return bool(self._queue) or not self._fits(memory_bytes)
+    def would_wait(self, memory_bytes: int, kind: Hashable = None) -> bool:
+        with self._changed:
+            return bool(self._queue) or not self._fits(memory_bytes) or self._crowded(kind)
 
     def check(self, memory_bytes: int) -> None:
         """Refuse now what would be refused on joining the queue."""
@@ -60,8 +67,8 @@ class Admission:
         if len(self._queue) >= self._max_queued and self.would_wait(memory_bytes):
             raise BusyError(f"party 0 has {len(self._queue)} requests waiting; try again later, or add a lane")
 
-    def admitted(self, memory_bytes: int) -> AbstractContextManager[object]:
-        return self.admitted_together(Ticket(memory_bytes))
+    def admitted(self, memory_bytes: int, kind: Hashable = None) -> AbstractContextManager[object]:
+        return self.admitted_together(Ticket(memory_bytes, kind))
 
     def readmitted(self, memory_bytes: int) -> AbstractContextManager[object]:
         """For a request that has waited its turn, and was then left out of a batch."""
@@ -76,29 +83,35 @@ class Admission:
             self._queue.insert(0 if again else len(self._queue), ticket)
             batch = self._wait_for_turn(ticket)
             reserved = sum(each.memory_bytes for each in batch)
-            self._running += bool(batch)
+            self._running += Counter({ticket.kind: 1} if batch else {})
             self.reserved_bytes += reserved
         try:
             yield batch
         finally:
             if batch:
                 with self._changed:
-                    self._running -= 1
+                    self._running -= Counter([ticket.kind])
                     self.reserved_bytes -= reserved
                     self._changed.notify_all()
 
     def _wait_for_turn(self, ticket: _T) -> list[_T]:
         queue, batch = self._queue, [ticket]
+
+        def is_due() -> bool:
+            first = next((each for each in queue if not (each.patient and self._crowded(each.kind))), None)
+            return ticket not in queue or (first is ticket and self._fits(ticket.memory_bytes))
+
         try:
-            wait_until(
-                self._changed, lambda: ticket not in queue or (queue[0] is ticket and self._fits(ticket.memory_bytes))
-            )
+            if not wait_until(self._changed, is_due, _PATIENCE_SECONDS):
+                ticket.patient = False
+                wait_until(self._changed, is_due)
             if ticket not in queue:
                 return []
             check_memory(ticket.memory_bytes, self.memory_bytes)  # a smaller peer may have joined meanwhile
             room = self.memory_bytes - self.reserved_bytes - ticket.memory_bytes
-            for other in list(queue)[1:]:
-                if type(other) is type(ticket) and other.memory_bytes <= room and other.suits(batch):
+            for other in queue:
+                alike = other is not ticket and type(other) is type(ticket) and other.kind == ticket.kind
+                if alike and other.memory_bytes <= room and other.suits(batch):
                     batch.append(other)
                     room -= other.memory_bytes
             return batch
@@ -108,10 +121,14 @@ class Admission:
                     queue.remove(each)
                 self._changed.notify_all()
 
+    def _crowded(self, kind: Hashable) -> bool:
+        """Never once the queue is half full, so that waiting for company gets no request refused."""
+        return kind is not None and self._running[kind] >= _RUNS_OF_A_KIND and 2 * len(self._queue) < self._max_queued
+
     def _fits(self, memory_bytes: int) -> bool:
         limits = self._limits()
         return not self._running or (
-            self._running < limits.running and self.reserved_bytes + memory_bytes <= limits.memory_bytes
+            self._running.total() < limits.running and self.reserved_bytes + memory_bytes <= limits.memory_bytes
         )
 
 

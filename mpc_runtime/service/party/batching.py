@@ -31,7 +31,6 @@ from mpc_runtime.transport.scope import Scope, wait_until
 from mpc_runtime.transport.stream import Stream
 
 _SMALL_SHARE_BYTES = 256 << 10  # such a share is read before its request is admitted
-_SMALL_ROW_BYTES = 8 << 20  # a larger request gains little from company
 _BATCH_ROW_BYTES = 32 << 20
 _LATE_SECONDS = 0.05  # how long party 1 waits for its half of a request that party 0 has put in a batch
 
@@ -42,7 +41,7 @@ class _BatchedError(MpcError):
     """Wakes a request that waits at party 1 to be started alone."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class _Member(Ticket):
     job: Job
     inputs: Arrays
@@ -52,8 +51,7 @@ class _Member(Ticket):
     charge: ExitStack = field(default_factory=ExitStack)
 
     def suits(self, batch: Sequence[Ticket]) -> bool:
-        jobs = [each.job for each in (*batch, self) if isinstance(each, _Member)]
-        return _kind(jobs[0]) == _kind(self.job) and sum(job.row_bytes for job in jobs) <= _BATCH_ROW_BYTES
+        return sum(each.job.row_bytes for each in (*batch, self) if isinstance(each, _Member)) <= _BATCH_ROW_BYTES
 
 
 class Batching:
@@ -68,7 +66,7 @@ class Batching:
         party = self._party
         if not (self._enabled and share.remaining <= _SMALL_SHARE_BYTES and self._may_find_company(job)):
             return requests.evaluate(party, self._ledger, job, share, report)
-        member = _Member(job.memory_bytes, job, decode_arrays(share))
+        member = _Member(job.memory_bytes, job.kind, patient=True, job=job, inputs=decode_arrays(share))
         job.loaded.model.check(job.request, member.inputs)
         return self._follow(member) if party.number else self._lead(member, report)
 
@@ -87,8 +85,8 @@ class Batching:
         if job.start.profile:  # its figures would tell of the others' requests
             return False
         return self._party.number != 0 or (
-            job.row_bytes <= _SMALL_ROW_BYTES
-            and self._party.admission.would_wait(job.memory_bytes)
+            job.kind is not None
+            and self._party.admission.would_wait(job.memory_bytes, job.kind)
             and job.loaded.model.keeps_apart(job.request)
         )
 
@@ -204,16 +202,12 @@ class Batching:
         return member.outcome
 
 
-def _kind(job: Job) -> tuple[str, str, Request]:
-    return job.start.model.name, job.start.model.version, with_rows(job.request, 1)
-
-
 def _is_sound(batch: Start, jobs: Sequence[Job]) -> bool:
     request, model = Request.from_bytes(batch.request), jobs[0].loaded.model
-    kind = batch.model.name, batch.model.version, with_rows(request, 1)
+    kind = batch.model.name, batch.model.version, with_rows(request, 1).to_bytes()
     return (
         request.rows == sum(Request.from_bytes(start.request).rows for start in batch.members)
-        and all(_kind(job) == kind and model.keeps_apart(job.request) for job in jobs)
+        and all(job.kind == kind and model.keeps_apart(job.request) for job in jobs)
         and model.keeps_apart(request)
     )
 

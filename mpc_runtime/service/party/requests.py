@@ -15,6 +15,7 @@ from mpc_runtime.engines.protocol import HELPER
 from mpc_runtime.errors import DeadlineError, RefusedError, StaleModelError
 from mpc_runtime.model.fitting import Fitting
 from mpc_runtime.model.plan import Request
+from mpc_runtime.model.rows import with_rows
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.service import wire
 from mpc_runtime.service.formats.arrays import Arrays, decode_arrays
@@ -35,6 +36,7 @@ from mpc_runtime.transport.scope import Scope, on_cancel
 from mpc_runtime.transport.stream import LinkLostError, Stream
 
 Report = Callable[[int, int], None]
+_SMALL_ROW_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,14 @@ class Job:
     memory_bytes: int = 0
     rounds: int = 0
     row_bytes: int = 0
+
+    @property
+    def kind(self) -> tuple[str, str, bytes] | None:
+        """What requests must have in common to run as one. None if it is too large to gain from that."""
+        model = self.start.model
+        if self.row_bytes > _SMALL_ROW_BYTES:
+            return None
+        return model.name, model.version, with_rows(self.request, 1).to_bytes()
 
     @property
     def charge(self) -> tuple[str, str, str, int]:
@@ -82,7 +92,7 @@ def evaluate(party: Party, ledger: Ledger, job: Job, share: Reader, report: Repo
     """An evaluator's part. Returns its output share, and its traffic; party 0's includes the helper's."""
     if party.number != 0:
         return follow(party, ledger, job, lambda: decode_arrays(share))
-    with diagnosing(party), party.admission.admitted(job.memory_bytes):
+    with diagnosing(party), party.admission.admitted(job.memory_bytes, job.kind):
         inputs = decode_arrays(share)
         with ledger.charged(*job.charge):
             return lead(party, job, inputs, report)
