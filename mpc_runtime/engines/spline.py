@@ -27,6 +27,7 @@ class Spline:
     table: Words  # the rows are a power of two, and at least FEWEST_PIECES
     step: int
     gated: bool
+    unread: int = 0  # top bits of the value that no caller reads, and that a protocol may leave wrong
 
     @property
     def pieces(self) -> int:

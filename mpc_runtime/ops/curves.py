@@ -52,7 +52,7 @@ def _fit(curve: Curve) -> tuple[list[tuple[Decimal, Decimal, Decimal]], int]:
 
 
 @lru_cache(256)
-def _spline(curve: Curve, ring: Ring, step: int, fraction: int) -> tuple[Spline, Bounds]:
+def _spline(curve: Curve, ring: Ring, step: int, fraction: int, kept: int | None) -> tuple[Spline, Bounds]:
     size, rows, bounds = 1 << step, [], ZERO
     with decimal.localcontext(_ARITHMETIC):
         unit = Decimal(2) ** fraction
@@ -60,7 +60,7 @@ def _spline(curve: Curve, ring: Ring, step: int, fraction: int) -> tuple[Spline,
             # Each coefficient makes up for the rounding of those before it, as far as it can.
             c = round(curvature * unit / size**2)
             b = round(slope * unit / size - c * size)
-            a = round(value * unit - Decimal(2 * b * size + c * size**2) / 4)
+            a = round(value * unit - Decimal(2 * b * size + c * size**2) / 4 + (curvature * unit - c * size**2) / 8)
             end, bulge = a + b * size + c * size**2, abs(c) * size**2 // 4
             bounds |= Bounds(min(a, end) - bulge, max(a, end) + bulge)
             rows.append([ring.word(each) for each in (a, b, c)])
@@ -68,13 +68,19 @@ def _spline(curve: Curve, ring: Ring, step: int, fraction: int) -> tuple[Spline,
     table[: len(rows)] = rows
     if not curve.gated:
         table = np.roll(table, curve.first, 0)
-    return Spline(table, step, curve.gated), bounds
+    read = (
+        ring.bits if kept is None or kept >= fraction else fraction - kept + bounds.rounded(fraction - kept).width + 1
+    )
+    return Spline(table, step, curve.gated, max(0, ring.bits - read) // 8 * 8), bounds
 
 
-def evaluate(curve: Curve, x: Secret, fraction: int, resolution: int = FULL_RESOLUTION) -> Secret:
+def evaluate(
+    curve: Curve, x: Secret, fraction: int, resolution: int = FULL_RESOLUTION, kept: int | None = None
+) -> Secret:
     """The curve at x, which must not lie past its last piece, nor before its first unless it is gated.
 
     As far as the word allows, `resolution` fraction bits of x are read, and `fraction` bits of the result are right.
+    With `kept`, the result is rounded to so many, which lets the parties compute it in part of a word.
     """
     engine = x.context.engine
     x = with_fraction(x, curve.fineness + 1)
@@ -84,11 +90,15 @@ def evaluate(curve: Curve, x: Secret, fraction: int, resolution: int = FULL_RESO
     wanted = max(_FEWEST_STEP_BITS, min(resolution - curve.fineness, (most - fraction) // 2))
     step = min(x.fraction - curve.fineness, wanted)
     held, shift = min(most, fraction + 2 * step + 2), x.fraction - curve.fineness - step
-    spline, bounds = _spline(curve, engine.ring, step, held)
+    if kept is not None:  # as few whole bytes as keep the coefficients' rounding under half a last place
+        whole = _fit(curve)[1] + 1  # with the bit that a truncation needs
+        held = min(held, (max(fraction + 2 * step - 3, kept + 2) + whole + 7) // 8 * 8 - whole)
+    spline, bounds = _spline(curve, engine.ring, step, held, kept)
     width = max(spline.period_bits + 2, x.bounds.rounded(shift).width) if curve.gated else spline.period_bits
     if shift + width > engine.ring.bits:
         x, shift = rounded(x, x.fraction - shift), 0
-    return real(x, engine.spline(x.share, Cut(shift, width), spline), held, bounds)
+    result = real(x, engine.spline(x.share, Cut(shift, width), spline), held, bounds)
+    return result if kept is None else rounded(result, kept)
 
 
 def series(first: Decimal, ratio: Callable[[int], Decimal]) -> Decimal:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ops import logic
 from mpc_runtime.ops.curves import Curve, evaluate
-from mpc_runtime.ops.precise import at_most, halved, magnitude, offset, precision, room, stepped, times, whole_bits
+from mpc_runtime.ops.precise import at_most, halved, magnitude, offset, precision, room, times, whole_bits
 from mpc_runtime.ops.roots import Scientific, mantissa_curve, on_mantissa, reciprocal, rsqrt, sqrt, unrounded
 from mpc_runtime.ops.rounding import floor, split_bits
 from mpc_runtime.tensor.formats import Format
@@ -32,8 +32,8 @@ def exp(x: Secret) -> Secret:
 
 def logarithm(parts: Scientific) -> Secret:
     """Undefined where the number is not positive."""
-    fraction = precision(parts.scale)
-    whole = stepped(parts.reached, [round(math.ldexp(2 * _LN2 * e, fraction)) for e in parts.exponents])
+    fraction = precision(parts.positive)
+    whole = parts.exponent_times(math.ldexp(2 * _LN2, fraction))
     return halved(whole, fraction) + on_mantissa(_LOGARITHM, parts.mantissa(), fraction)
 
 

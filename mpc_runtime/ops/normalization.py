@@ -83,7 +83,7 @@ def moments(x: Secret, axes: Axes, epsilon: float, centre: bool = True) -> Momen
     d, mean, extra = _deviations(x, axes, count, centre)
     floor = max(round(math.ldexp(epsilon, 2 * d.fraction)), 4**extra)  # no variance is finer than the format
     sums, lacking = _sums_of_squares(d, axes, count, floor)
-    parts = Scientific(sums)
+    parts = Scientific(sums, staged=False)
     lowest, highest = ((2 * count * floor).bit_length() - 1) // 2, parts.exponents[-1] + lacking
     exact, *coarse = (
         stepped(parts.reached[..., index, :], [(e + bits >= lowest - 1) << highest - e - bits for e in parts.exponents])

@@ -102,3 +102,21 @@ def magnitude(x: Secret) -> tuple[Secret, Secret, Secret]:
     positive, value, sign = x.split_sign()
     share = positive.share.plus(positive.share).plus(value.share, subtract=True)
     return positive, real(x, share, value.fraction, Bounds(0, value.bounds.magnitude)), sign
+
+
+def parts_by_sign(x: Secret, coarse: int | None = None) -> tuple[Secret, Secret]:
+    """max(x, 0), and the rest of x.
+
+    Where the word allows, the rest keeps all of x's bits, and so may pass zero by the rounding of the first. That then
+    needs only `coarse` fraction bits.
+    """
+    fraction = x.format.fraction if coarse is None else min(coarse, x.format.fraction)
+    rough = x.but(format=Format(fraction, fraction + whole_bits(x.format)))
+    plan = rough.plan_cut(rough.format, signed=True)
+    bounds = Bounds(min(0, plan.bounds.low), 0) + Bounds(-2, 2) * bool(plan.shift) << plan.shift
+    if x.bounds.low < 0 and bounds.width + 4 <= room(x):
+        positive = rough.relu()
+        return positive, real(x, x.share.plus(positive.share, plan.shift, subtract=True), x.fraction, bounds)
+    positive, value, _ = x.split_sign()
+    rest = value.share.plus(positive.share, subtract=True)
+    return positive, real(x, rest, value.fraction, Bounds(min(0, value.bounds.low), 0))

@@ -1,11 +1,16 @@
 """Reciprocals, quotients and square roots, which write a number as m 4^e and apply a curve to m."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property, reduce
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpc_runtime.engines.base import Cut
+from mpc_runtime.engines.share import concatenate
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ops.curves import FULL_RESOLUTION, Curve, evaluate
 from mpc_runtime.ops.precise import (
@@ -14,7 +19,6 @@ from mpc_runtime.ops.precise import (
     magnitude,
     precision,
     room,
-    rounded,
     stepped,
     times,
     whole_bits,
@@ -22,15 +26,19 @@ from mpc_runtime.ops.precise import (
 )
 from mpc_runtime.ops.rounding import reached, units
 from mpc_runtime.tensor import settling
-from mpc_runtime.tensor.formats import Bounds, Format
+from mpc_runtime.tensor.arithmetic import add
+from mpc_runtime.tensor.formats import BIT, Bounds, Format
 from mpc_runtime.tensor.secret import Secret
 
 QUICK_RESOLUTION = 16  # of a mantissa: comparing no more bits than these takes a round less
 _ROUNDING_SLACK = 4  # last places by which what should be zero may have been rounded below it
+_RADIX = 4  # choices in each stage of the search for an exponent
+_STAGED_BITS = 3 << 20  # compared by a search in one stage, above which several cost less
+_MARGIN_BITS = 6  # compared under a later stage's lowest threshold
 
 
 def mantissa_curve(function: Callable[..., Decimal], *parameters: int) -> Curve:
-    """For 1 <= m < 4."""
+    """For 15/16 <= m <= 4."""
     return Curve(function, 15, 65, 4, parameters=parameters)
 
 
@@ -39,7 +47,7 @@ _INVERSE_ROOT = mantissa_curve(lambda m: 1 / m.sqrt())
 
 
 def on_mantissa(curve: Curve, mantissa: Secret, fraction: int, resolution: int = FULL_RESOLUTION) -> Secret:
-    return rounded(evaluate(curve, mantissa, fraction, resolution), fraction)
+    return evaluate(curve, mantissa, fraction, resolution, kept=fraction)
 
 
 def curve_times(curve: Curve, mantissa: Secret, power: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
@@ -48,32 +56,77 @@ def curve_times(curve: Curve, mantissa: Secret, power: Secret, resolution: int =
     return times(power, on_mantissa(curve, mantissa, fraction, resolution))
 
 
-class Scientific:
-    """x as m 4^e with 1 <= m < 4, from comparisons with the powers of four that its bounds allow.
+@dataclass(frozen=True)
+class _Term:
+    """A part of the exponent: the one that belongs to the last threshold reached."""
 
-    Where x is not positive, the mantissa and every function of the exponent are zero.
+    reached: Secret
+    exponents: list[int]
+
+    def power(self, factor: int) -> Secret:
+        lowest = min(factor * e for e in self.exponents)
+        return stepped(self.reached, [1 << factor * e - lowest for e in self.exponents]).but(fraction=-lowest)
+
+
+def _strides(x: Secret, places: int) -> list[int]:
+    """How many powers of four lie between the thresholds of each stage. Stages save bytes, and cost rounds."""
+    strides = [1]
+    if places > 2 * _RADIX and x.size * places * x.bounds.width > _STAGED_BITS:
+        while places > (_RADIX + 1) * strides[0]:
+            strides.insert(0, _RADIX * strides[0])
+    return strides
+
+
+class Scientific:
+    """x as m 4^e with 15/16 < m < 4, from comparisons with the powers of four that its bounds allow.
+
+    Where x is not positive, the mantissa and every power are zero. A large tensor's exponent is found in stages, each
+    of which compares with a few powers and then scales x up.
     """
 
-    def __init__(self, x: Secret, signed: bool = False) -> None:
+    def __init__(self, x: Secret, signed: bool = False, staged: bool = True) -> None:
         """If `signed`, tell also where x is negative by more than rounding explains."""
         slack = _ROUNDING_SLACK << max(0, x.fraction - x.format.fraction)
         self._x = x = with_fraction(x, x.fraction + x.fraction % 2)
         places = range((max(x.bounds.low, 1).bit_length() - 1) // 2, (max(x.bounds.high, 1).bit_length() + 1) // 2)
         self.exponents = [place - x.fraction // 2 for place in places]
-        bits = reached(units(x), [-slack] * signed + [4**place for place in places])
-        self.reached = bits[..., int(signed) :]
+        strides = _strides(x, len(places)) if staged else [1]
+        ends = range(places.stop, places.start, -strides[0])[::-1]
+        bits = reached(units(x), [-slack] * signed + [4**place for place in (places.start, *ends[:-1])])
+        self.reached = bits[..., int(signed) :]  # with one stage, there is a bit for each of the exponents
         self.positive, self.negative = self.reached[..., 0], 1 - bits[..., 0]
-        self.scale = self.power(-2)
+        self._terms = [_Term(self.reached, [end - 1 - x.fraction // 2 for end in ends])]
+        for span, stride in pairwise(strides):
+            self._x = self.mantissa()
+            self._terms.append(_refined(self._x, list(range(stride - span, 1, stride))))
+
+    @cached_property
+    def scale(self) -> Secret:
+        return self.power(-2)
 
     def power(self, factor: int) -> Secret:
         """2^(factor e), as an integer with its point moved."""
-        lowest = min(factor * e for e in self.exponents)
-        whole = stepped(self.reached, [1 << factor * e - lowest for e in self.exponents])
-        return whole.but(fraction=-lowest)
+        power = reduce(times, (term.power(factor) for term in self._terms))
+        return power.but(bounds=Bounds(0, 1 << max(factor * e for e in self.exponents) + power.fraction))
+
+    def exponent_times(self, factor: float) -> Secret:
+        """To the nearest integer in each stage. Undefined where x is not positive."""
+        return reduce(add, (stepped(each.reached, [round(factor * e) for e in each.exponents]) for each in self._terms))
 
     def mantissa(self) -> Secret:
-        fraction = self._x.fraction + self.scale.fraction
-        return times(self.scale, halved(self._x, 0), Bounds(0, (4 << fraction) - 1))
+        scale = self._terms[-1].power(-2)
+        return times(scale, halved(self._x, 0), Bounds(0, (4 << self._x.fraction + scale.fraction) - 1))
+
+
+def _refined(x: Secret, exponents: list[int]) -> _Term:
+    """Of an x under 4. Only its top bits are compared, so one just under a threshold may count as reaching it."""
+    engine, places = x.context.engine, [x.fraction + 2 * e + 2 for e in exponents[:-1]]
+    shift = max(0, places[0] - _MARGIN_BITS)
+    thresholds = engine.ring.encode([(1 << place) - (2 << shift) * bool(shift) for place in places], 0)
+    distances = x.share[..., None].plus(engine.constant(thresholds), subtract=True)
+    bits = engine.non_negative(distances, Cut(shift, x.fraction + 3 - shift))
+    always = engine.constant(np.ones((*x.shape, 1), engine.ring.dtype))
+    return _Term(Secret(x.context, concatenate([always, bits], x.ndim), 0, BIT, x.origin, integer=True), exponents)
 
 
 def unrounded(x: Secret) -> Secret:

@@ -11,6 +11,7 @@ from mpc_runtime.ops.precise import (
     at_most,
     magnitude,
     offset,
+    parts_by_sign,
     precision,
     real,
     room,
@@ -68,50 +69,63 @@ _COSINE_OF_TURNS = Curve(lambda x: _sine(PI / 2 - 2 * PI * x), 0, 64, 6)
 _ARCTANGENT = Curve(_arctangent, -8, 24, 4)
 
 
-def _on(curve: Curve, x: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
-    return evaluate(curve, x, min(x.context.format.fraction + 2, precision(x)), resolution)
+def _on(curve: Curve, x: Secret) -> Secret:
+    return evaluate(curve, x, min(x.context.format.fraction + 2, precision(x)))
+
+
+def _rounded_on(curve: Curve, x: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
+    kept = x.context.format.fraction
+    return evaluate(curve, x, min(kept + 1, precision(x)), resolution, kept)
+
+
+def _less(x: Secret, top: float) -> Secret:
+    """x - top, in a format that holds it."""
+    fraction = min(x.format.fraction, precision(x))
+    wide = Format(fraction, fraction + max(whole_bits(x.format), math.frexp(top)[1] + 1) + 1)
+    if x.owes_truncation and x.fraction + whole_bits(wide) + 4 <= room(x):  # the next cut checks the product itself
+        return (x - float(top)).but(format=wide)
+    return offset(with_fraction(x, 0), -top).but(format=wide)
 
 
 def _split_at(x: Secret, top: float) -> tuple[Secret, Secret, Secret]:
     """min(x, top), what x has over that, and 1 where x reaches it."""
-    fraction = min(x.format.fraction, precision(x))
-    wide = Format(fraction, fraction + max(whole_bits(x.format), math.frexp(top)[1] + 1) + 1)
-    excess, value, reached = offset(with_fraction(x, 0), -top).but(format=wide).split_sign()
+    excess, value, reached = _less(x, top).split_sign()
     below = real(x, value.share.plus(excess.share, subtract=True), value.fraction, Bounds(value.bounds.low, 0))
     return offset(below, top), excess, reached
 
 
 def _capped(curve: Curve, x: Secret) -> tuple[Secret, Secret]:
-    """The curve at x or at the start of its last piece, and how far x lies past that."""
-    capped, excess, _ = _split_at(x, (curve.stop - 1) / 2**curve.fineness)
-    return _on(curve, capped), excess
-
-
-def _plus_line(bend: Secret, line: Secret) -> Secret:
-    return rounded(bend, bend.context.format.fraction) + line
+    """x, or else a number near the start of the curve's last piece; and how far x lies past that."""
+    top = (curve.stop - 1) / 2**curve.fineness
+    excess, below = parts_by_sign(_less(x, top), curve.fineness + 2)
+    return offset(below, top), excess
 
 
 def _mirrored(curve: Curve, x: Secret, stretch: int = 1) -> Secret:
     """For a function with f(x) = x + f(-x), only the negative half needs a curve."""
-    positive, size, _ = magnitude(x)
-    resolution = min(FULL_RESOLUTION, size.fraction - (stretch - 1).bit_length())  # no wider than x
-    return _plus_line(_on(curve, size * -stretch, resolution), positive)
+    positive, rest = parts_by_sign(x)
+    shift = rest.fraction - positive.fraction
+    bounds = rest.bounds | Bounds(-(positive.bounds.high + 2 * bool(shift) << shift), 0)
+    mirrored = real(x, rest.share.plus(positive.share, shift, subtract=True), rest.fraction, bounds)
+    resolution = min(FULL_RESOLUTION, positive.fraction - (stretch - 1).bit_length())  # no wider than x
+    return _rounded_on(curve, mirrored * stretch, resolution) + positive
 
 
 def sigmoid(x: Secret) -> Secret:
-    return _capped(_SIGMOID, x)[0]
+    return _on(_SIGMOID, _capped(_SIGMOID, x)[0])
 
 
 def tanh(x: Secret) -> Secret:
-    return offset(_capped(_TANH_PLUS_ONE, x)[0], -1)
+    return offset(_on(_TANH_PLUS_ONE, _capped(_TANH_PLUS_ONE, x)[0]), -1)
 
 
 def erf(x: Secret) -> Secret:
-    return offset(_capped(_ERF_PLUS_ONE, x)[0], -1)
+    return offset(_on(_ERF_PLUS_ONE, _capped(_ERF_PLUS_ONE, x)[0]), -1)
 
 
 def mish(x: Secret) -> Secret:
-    return _plus_line(*_capped(_MISH, x))
+    capped, excess = _capped(_MISH, x)
+    return _rounded_on(_MISH, capped) + excess
 
 
 def gelu(x: Secret, tanh_form: bool = False) -> Secret:

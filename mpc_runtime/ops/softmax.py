@@ -71,15 +71,16 @@ def _shifted(x: Secret, mask: Mask | None) -> tuple[Secret, Secret, Secret | Non
 
 def _exponentials(shifted: Secret, empty: Secret | None, mask: Mask | None, fraction: int) -> tuple[Secret, Secret]:
     """The exponentials, and their sum in each row."""
-    exact, count = evaluate(_EXP, shifted, fraction, resolution=15), shifted.shape[-1]
+    count = shifted.shape[-1]
+    # In a narrow word, the rounding of many terms would swamp their sum, so that gets more bits.
+    finer = min(_COARSEST_UNDIVIDED, room(shifted) - 4 - count.bit_length())
+    exact = evaluate(_EXP, shifted, fraction, resolution=15, kept=None if finer > fraction else fraction)
 
     def kept(bits: int) -> Secret:
         e = rounded(exact, bits)
         e = e + empty if mask is not None and empty is not None and mask.empty == "uniform" else e
         return e.but(bounds=Bounds(-2, 9 << e.fraction - 1))
 
-    # In a narrow word, the rounding of many terms would swamp their sum, so that gets more bits.
-    finer = min(_COARSEST_UNDIVIDED, room(exact) - 4 - count.bit_length())
     e = kept(fraction)
     terms = kept(finer) if finer > fraction else e
     total = terms.sum(-1, keepdims=True)

@@ -237,10 +237,11 @@ def test_a_flag_that_belongs_to_no_row_fails_all(bench, whole, expected):
     ("pieces", "step", "spare", "count"),
     [(32, 1, 0, 1), (64, 9, 0, 301), (32, 13, 2, 300), (128, 3, 16, 300), (32, 4, 3, 0)],
 )
-def test_splines_are_exact(bench, pieces, step, spare, count):
+@pytest.mark.parametrize("unread", [0, 24])
+def test_splines_are_exact(bench, pieces, step, spare, count, unread):
     rows = numbers(bench.bits, 3 * pieces, 1).reshape(pieces, 3)
     rows[-1] *= not spare
-    spline = Spline(bench.words(rows), step, gated=spare > 0)
+    spline = Spline(bench.words(rows), step, gated=spare > 0, unread=unread)
     cut, rng = Cut(3, spline.period_bits + spare), random.Random(2)
     inside = [rng.randrange(pieces) * 2**step + rng.choice([0, -1, rng.randrange(2**step)]) for _ in range(count)]
     x = np.array([*inside, *(v for v in numbers(cut.width, count) if v < pieces << step)], object)
@@ -248,4 +249,5 @@ def test_splines_are_exact(bench, pieces, step, spare, count):
         sum(a * (v % 2**step) ** power for power, a in enumerate(rows[(v >> step) % pieces])) * (v >= 0 or not spare)
         for v in x
     ]
-    assert bench.run(lambda e, z: e.spline(z, cut, spline), x << 3).tolist() == bench.signed(expected).tolist()
+    got = bench.run(lambda e, z: e.spline(z, cut, spline), x << 3)
+    assert bench.words(got << unread).tolist() == bench.words(np.array(expected, object) << unread).tolist()

@@ -1,5 +1,7 @@
 """Every function in unusual formats, shapes and scales gives the right answer, within true bounds."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -66,8 +68,8 @@ def simulate(function, x, bits, given_format, result_format, extra):
 @pytest.mark.parametrize("bits", [32, 64])
 @pytest.mark.parametrize("name", FUNCTIONS)
 @settings(max_examples=20, deadline=None, derandomize=True)
-@given(exponent=st.integers(-10, 12), product=st.booleans(), length=st.integers(3, 70))
-def test_formats_that_fit_the_values(name, bits, exponent, product, length):
+@given(exponent=st.integers(-10, 12), product=st.booleans(), length=st.integers(3, 70), large=st.booleans())
+def test_formats_that_fit_the_values(name, bits, exponent, product, length, large):
     function, truth, signs = FUNCTIONS[name]
     exponent, rng = exponent if bits == 64 else exponent // 3, np.random.default_rng(length)
     x = rng.uniform(0.1, 1, (4, length)) * rng.choice(signs, (4, length)) * 2.0**exponent
@@ -75,7 +77,8 @@ def test_formats_that_fit_the_values(name, bits, exponent, product, length):
     x = np.ldexp(np.rint(np.ldexp(x, given_format.fraction)), -given_format.fraction)
     expected = truth(x)
     scale = max(abs(expected).max(), 1)
-    got = simulate(function, x, bits, given_format, format_for(np.array(scale), bits // 2), product * bits // 4)
+    with mock.patch.object(roots, "_STAGED_BITS", 0 if large else roots._STAGED_BITS):
+        got = simulate(function, x, bits, given_format, format_for(np.array(scale), bits // 2), product * bits // 4)
     assert abs(got - expected).max() <= (3e-2 if bits == 32 else 3e-4) * scale
 
 

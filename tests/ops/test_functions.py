@@ -60,6 +60,18 @@ def test_error_bound_holds_over_the_whole_range(name):
     np.testing.assert_allclose(run(body, x=x), truth(x), relative, absolute)
 
 
+@pytest.mark.parametrize("product", [False, True])
+@pytest.mark.parametrize("name", ["log", "reciprocal", "sqrt", "rsqrt"])
+def test_large_tensors_keep_the_same_bounds(name, product):
+    """Their exponents are found in stages, whose thresholds are the powers of four."""
+    body, x, truth, absolute, relative = FUNCTIONS[name]
+    x = np.concatenate([x, on_grid(np.outer(4.0 ** np.arange(-6, 8), np.linspace(0.93, 1.01, 400)).ravel())])
+    body = f"h = Mul(x, w) {body.replace('(x', '(h')}" if product else body
+    x = x[abs(x) > 2e-3] if product and name == "reciprocal" else x  # which is truncated first
+    got = run(body, weights={"w": np.float64(1)} if product else None, x=x)
+    np.testing.assert_allclose(got, truth(x), relative, absolute)
+
+
 @pytest.mark.parametrize("name", ["exp", "reciprocal", "gelu", "sin"])
 def test_two_parties_keep_the_same_bounds(name):
     body, x, truth, absolute, relative = FUNCTIONS[name]
@@ -100,6 +112,15 @@ def test_outside_the_domain_only_that_row_fails(body, good, bad):
     with pytest.raises(RangeError) as failure:
         run(body, x=np.array([good, *bad, good], float)[:, None])
     assert failure.value.rows == list(range(1, len(bad) + 1))
+
+
+@pytest.mark.parametrize("name", ["Log", "Sqrt"])
+def test_in_a_large_tensor_only_that_row_fails(name):
+    x = np.ones((4, 2000))
+    x[1, 7], x[2, 1999] = -0.001, -32768
+    with pytest.raises(RangeError) as failure:
+        run(f"y = {name}(x)", x=x)
+    assert failure.value.rows == [1, 2]
 
 
 def test_root_of_a_square_keeps_small_values():

@@ -98,6 +98,10 @@ def _add_products(a: In, b: In, sign: np.uint64, total: Out) -> None:
         total[i] += sign * (a0[i] * b0[i] + a1[i] * b1[i] + a2[i] * b2[i])
 
 
+def _complete(words: Words, share: Words) -> None:
+    np.subtract(words, share, out=share)
+
+
 def _compare(party: Party, opened: Words, cut: Cut, spline: Spline) -> tuple[Words, Words]:
     """[no borrow from the low bits] and [the gate is open]: masked at the evaluators, and their masks at the helper."""
     width = compared_width(cut, spline)
@@ -111,7 +115,7 @@ def _compare(party: Party, opened: Words, cut: Cut, spline: Spline) -> tuple[Wor
 
 
 def _deal(helper: Helper, m: Words, low_mask: Words, gate_mask: Words, spline: Spline, result: Words) -> None:
-    ring = helper.ring
+    ring, bits = helper.ring, helper.ring.bits - spline.unread
     for span in spans(m.size, CHUNK):
         factors = np.empty((3, span.stop - span.start), ring.dtype)
         arguments = m[span], low_mask[span], gate_mask[span], factors, np.uint64(spline.step)
@@ -119,21 +123,22 @@ def _deal(helper: Helper, m: Words, low_mask: Words, gate_mask: Words, spline: S
         helper.deal(selector_shape(factors.shape[1], spline), np.uint32, 32, mark)
         for masks in helper.masks(factors.shape, ring.dtype):
             _add_products(masks, factors, ~np.uint64(0), result[span])
-        helper.deal_words(factors)
+        helper.deal(factors.shape, ring.dtype, bits, partial(_complete, factors))
 
 
 def _read(party: Evaluator, c: Words, low_bit: Words, gate_bit: Words, spline: Spline, result: Words) -> None:
     ring, sums, sign, kept = party.ring, _byte_sums(spline), _ONE if party.leads else ~np.uint64(0), []
+    bits = ring.bits - spline.unread
     for span in spans(c.size, CHUNK):
         selector = party.dealt(selector_shape(span.stop - span.start, spline), np.uint32, 32)
         masked = party.mask((3, len(selector)), ring.dtype)
         _pick(c[span], low_bit[span], gate_bit[span], selector, sums, masked, np.uint64(spline.step), sign)
-        party.tell(masked, ring.bits)
-        factors = party.dealt(masked.shape, ring.dtype, ring.bits)
+        party.tell(masked, bits)
+        factors = party.dealt(masked.shape, ring.dtype, bits)
         _add_products(masked, factors, _ONE, result[span])
         kept.append((span, factors))
     for span, factors in kept:
-        _add_products(party.hear(factors, ring.bits), factors, _ONE, result[span])
+        _add_products(party.hear(factors, bits), factors, _ONE, result[span])
 
 
 def evaluate(party: Party, x: Share, cut: Cut, spline: Spline) -> Share:

@@ -60,9 +60,10 @@ class AssistedTariff(Tariff):
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic:
         traffic, compared = Traffic(), Cut(0, compared_width(cut, spline))
         for count in (span.stop - span.start for span in spans(x.size, SPLINE_SLICE)):
-            traffic += _opening(count, cut) + self._sign(count << spline.gated, compared) + self._words(3 * count)
+            factors = message_bytes(3 * count, self.ring.bits - spline.unread)
+            traffic += _opening(count, cut) + self._sign(count << spline.gated, compared) + self._dealt(factors)
             traffic += self._dealt(message_bytes(math.prod(selector_shape(count, spline)), 32))
-            traffic += self._exchanged(3 * count) + Traffic(0, 1)
+            traffic += Traffic(2 * factors, 1)
         return traffic
 
     def release(self, x: Share) -> Traffic:
