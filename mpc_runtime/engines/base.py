@@ -45,6 +45,7 @@ class Engine(ABC):
     """One party's side of a protocol, for one request."""
 
     trusts_inputs = False  # the client is a party, so it is already trusted to check its inputs' range
+    round_bytes = 0  # what an operator may send to save one round
 
     def __init__(self, ring: Ring, leads: bool, guard: "Guard") -> None:
         self.ring = ring

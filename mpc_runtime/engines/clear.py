@@ -20,7 +20,7 @@ class DryEngine(Engine):
 
     def __init__(self, tariff: Tariff) -> None:
         super().__init__(tariff.ring, False, Guard(tariff.ring, Prg(fresh_key())))
-        self._tariff, self.trusts_inputs = tariff, tariff.trusts_inputs
+        self._tariff, self.trusts_inputs, self.round_bytes = tariff, tariff.trusts_inputs, tariff.round_bytes
         self.traffic = tariff.start()
         self.largest = 0  # elements in any one result
 

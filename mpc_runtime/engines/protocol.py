@@ -50,7 +50,7 @@ class Traffic:
 class Tariff(ABC):
     """The exact traffic of each of Engine's primitives. It may look at shapes, and at whether a share is spread."""
 
-    trusts_inputs = False  # as its engine does
+    trusts_inputs, round_bytes = False, 0  # as in its engine
 
     def __init__(self, ring: Ring) -> None:
         self.ring = ring

@@ -15,7 +15,7 @@ from mpc_runtime.engines.protocol import HELPER, Arrays
 from mpc_runtime.errors import InputError, ModelError, MpcError
 from mpc_runtime.model.plan import UNNAMED, Plan, Port, Request
 from mpc_runtime.model.runner import LoadedModel
-from mpc_runtime.model.sharing import FRACTIONS, encode_input
+from mpc_runtime.model.sharing import FRACTIONS, encode_input, on_one_scale
 from mpc_runtime.ring.words import Ring, Words, spans
 from mpc_runtime.transport.channel import Channel, Link
 from mpc_runtime.transport.lockstep import in_lockstep
@@ -153,6 +153,7 @@ class Fitting:
         return padded
 
     def _join(self, units: Sequence[Request], answers: Sequence[Arrays]) -> Arrays:
+        answers = on_one_scale(answers)
         joined, lengths = dict(answers[0]), self._lengths
         if self._divisible:
             for name in joined.keys() - {FRACTIONS}:
@@ -160,8 +161,6 @@ class Fitting:
                 if any(part.shape != (unit.rows, *parts[0].shape[1:]) for part, unit in zip(parts, units, strict=True)):
                     raise _indivisible()
                 joined[name] = np.concatenate(parts)[: self.request.rows]
-        if any((answer[FRACTIONS] != joined[FRACTIONS]).any() for answer in answers):
-            raise _indivisible()
         if any(units[0].shapes[name][1:] != shape[1:] for name, shape in self.request.shapes.items()):
             for index, port in enumerate(self.plan.outputs):
                 kept = (slice(lengths.get(size) if isinstance(size, str) else None) for size in port.shape[1:])

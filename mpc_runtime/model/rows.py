@@ -14,11 +14,11 @@ import numpy as np
 from mpc_runtime.engines.clear import DryEngine
 from mpc_runtime.engines.protocol import Arrays
 from mpc_runtime.engines.protocols import PROTOCOLS
-from mpc_runtime.errors import ModelError, MpcError
+from mpc_runtime.errors import MpcError
 from mpc_runtime.model.executor import Observer, execute
 from mpc_runtime.model.operators.slicing import onnx_slice
 from mpc_runtime.model.plan import MAX_ELEMENTS, REPEAT, WHILE, Node, Plan, Request
-from mpc_runtime.model.sharing import FRACTIONS
+from mpc_runtime.model.sharing import FRACTIONS, on_one_scale
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.tensor.fixed import Context, Origin
 from mpc_runtime.tensor.secret import Secret, Value
@@ -70,8 +70,7 @@ def separation(plan: Plan, request: Request, rows: int) -> Separation:
 
 def stacked(parts: Sequence[Arrays]) -> Arrays:
     """Shares of inputs or of answers, one below the other."""
-    if not all(np.array_equal(part.get(FRACTIONS, ()), parts[0].get(FRACTIONS, ())) for part in parts):
-        raise ModelError("this model's number formats depend on the number of rows; send smaller batches")
+    parts = on_one_scale(parts)
     return {name: x if name == FRACTIONS else np.concatenate([p[name] for p in parts]) for name, x in parts[0].items()}
 
 

@@ -147,6 +147,19 @@ def encode_input(ring: Ring, port: Port, array: Words) -> Words:
     return ring.encode(array, port.format.fraction)
 
 
+def on_one_scale(answers: Sequence[Arrays]) -> list[Arrays]:
+    """One party's answers for parts of a batch. Operators suit their method to a part's size, and with it its point."""
+    if FRACTIONS not in answers[0]:
+        return list(answers)
+    finest = np.max([answer[FRACTIONS] for answer in answers], axis=0)
+
+    def scaled(answer: Arrays) -> Arrays:
+        shifts = enumerate((finest - answer[FRACTIONS]).tolist())
+        return answer | {FRACTIONS: finest} | {str(index): answer[str(index)] << bits for index, bits in shifts if bits}
+
+    return list(map(scaled, answers))
+
+
 def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
     """The outputs by name, in the model's types."""
     ring, (first, second) = Ring(plan.ring), shares

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.errors import ShapeError
-from mpc_runtime.ops.shape import join, slice_along
+from mpc_runtime.ops.contest import at_largest, group_size, in_groups
+from mpc_runtime.ops.shape import join, move_axis, slice_along
 from mpc_runtime.tensor import arithmetic
 from mpc_runtime.tensor.formats import ZERO, Bounds, Format
 from mpc_runtime.tensor.secret import Secret, Value
@@ -22,7 +23,14 @@ def _one_of(result: Secret, *choices: Secret, error: int = 0) -> Secret:
 
 def comparable(x: Secret) -> Secret:
     """Settle an input once and whole, rather than in each of the overlapping parts that are compared."""
+    if x.is_raw:
+        return x.verify()
     return x.settle() if x.fills_word and not x.owes_truncation else x
+
+
+def may_settle_first(x: Secret) -> bool:
+    """Whether rounding all the candidates does no harm. A fitted format may suit only their maximum."""
+    return not x.owes_truncation or (x.context.engine.ring.bits == 64 and not x.context.calibrated)
 
 
 def where(condition: Secret, a: Value, b: Value) -> Secret:
@@ -93,9 +101,13 @@ def _pairs(x: Secret, axis: int) -> tuple[Secret, Secret, list[Secret]]:
 def amax(x: Secret, axis: int) -> Secret:
     """The maximum along an axis, which stays, with size 1."""
     axis, x = _contested(x, axis), comparable(x)
-    while x.shape[axis] > 1:
-        left, right, odd = _pairs(x, axis)
-        x = join([maximum(left, right), *odd], axis) if odd else maximum(left, right)
+    while (length := x.shape[axis]) > 1:
+        if may_settle_first(x) and (size := group_size(x, x.size // length, length)) > 2:
+            groups = in_groups(move_axis(x.settle() if x.owes_truncation else x, axis, -1), size)
+            x = move_axis(at_largest(groups, [groups])[0], -1, axis)
+        else:
+            left, right, odd = _pairs(x, axis)
+            x = join([maximum(left, right), *odd], axis) if odd else maximum(left, right)
     return x
 
 
@@ -105,7 +117,12 @@ def argmax(x: Secret, axis: int, last: bool = False) -> Secret:
     positions = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
     index = x.lift(np.broadcast_to(positions, x.shape)).but(origin=x.origin)
     x = comparable(x).verify()
-    while x.shape[axis] > 1:
+    while (length := x.shape[axis]) > 1:
+        if (size := group_size(x, x.size // length, length, level_rounds=6)) > 2:
+            groups = [in_groups(move_axis(each, axis, -1), size) for each in (x, index)]
+            found = [move_axis(each, -1, axis) for each in at_largest(groups[0], groups[size == length :], last)]
+            x, index = found[0], found[-1]
+            continue
         (left, right, odd), (left_index, right_index, odd_index) = _pairs(x, axis), _pairs(index, axis)
         later = right >= left if last else right > left
         index = join([where(later, right_index, left_index), *odd_index], axis)

@@ -1,15 +1,18 @@
 """Pools over images [N, C, ...], one spatial axis after another: far fewer comparisons than window by window."""
 
+import math
 from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
 
 from mpc_runtime.errors import ShapeError
-from mpc_runtime.ops.comparison import amax, comparable, where
-from mpc_runtime.ops.shape import slice_along
+from mpc_runtime.ops.comparison import amax, comparable, may_settle_first, where
+from mpc_runtime.ops.contest import group_size
+from mpc_runtime.ops.shape import move_axis, slice_along
 from mpc_runtime.ring.window import Window
 from mpc_runtime.ring.words import Shape, Words
+from mpc_runtime.tensor.formats import Bounds
 from mpc_runtime.tensor.secret import Secret
 
 
@@ -30,7 +33,15 @@ def _inner_taps(window: Window, spatial: Shape) -> Iterator[Words]:
         yield np.where(inside, taps, taps.clip(np.where(inside, taps, size).min(0), np.where(inside, taps, 0).max(0)))
 
 
-def max_pool(x: Secret, window: Window) -> Secret:
+def max_pool(x: Secret, window: Window, rectified: bool = False) -> Secret:
+    """If `rectified`, a ReLU follows, and this may do its work too."""
+    shape, count = (*x.shape[:2], *window.output(x.shape[2:])), math.prod(window.sizes)
+    if may_settle_first(x) and group_size(x, math.prod(shape), count + rectified) > 2:
+        x = x.settle() if x.owes_truncation else comparable(x)
+        for axis, taps in enumerate(_inner_taps(window, x.shape[2:]), 2):
+            x = move_axis(x.take(taps, axis), axis, -1)
+        largest = amax(x.reshape(*shape, count).pad([(0, int(rectified))]), -1)[..., 0]
+        return largest.but(bounds=Bounds(0, largest.bounds.high)) if rectified else largest
     for axis, taps in enumerate(_inner_taps(window, x.shape[2:]), 2):
         x = slice_along(amax(comparable(x).take(taps, axis), axis), axis, 0)
     return x

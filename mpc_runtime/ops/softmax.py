@@ -7,6 +7,7 @@ from typing import Literal
 
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.errors import ShapeError
+from mpc_runtime.ops.contest import at_largest, group_size, in_groups
 from mpc_runtime.ops.curves import Curve, evaluate
 from mpc_runtime.ops.exponential import logarithm
 from mpc_runtime.ops.precise import at_most, halved, precision, real, room, rounded, times, whole_bits, with_fraction
@@ -37,8 +38,12 @@ def _largest(x: Secret) -> Secret:
     """Along the last axis. The halves of an odd length overlap."""
     share, cut = x.share, Cut(0, (x.bounds + -x.bounds).width)
     while (length := share.shape[-1]) > 1:
-        left, right = share[..., : (length + 1) // 2], share[..., length // 2 :]
-        share = right.plus(x.context.engine.relu(left.plus(right, subtract=True), cut))
+        if (size := group_size(x, share.size // length, length)) > 2:
+            groups = in_groups(real(x, share, x.fraction, x.bounds), size)
+            share = at_largest(groups, [groups])[0].share
+        else:
+            left, right = share[..., : (length + 1) // 2], share[..., length // 2 :]
+            share = right.plus(x.context.engine.relu(left.plus(right, subtract=True), cut))
     return real(x, share, x.fraction, x.bounds)
 
 

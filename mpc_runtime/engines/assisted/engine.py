@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mpc_runtime.engines.assisted import equality, products, splines, widening
-from mpc_runtime.engines.assisted.party import SLICE, Evaluator, Helper, Party
+from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, Evaluator, Helper, Party
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.share import Share
@@ -15,6 +15,8 @@ from mpc_runtime.ring.words import Words, spans
 
 
 class AssistedEngine(Engine):
+    round_bytes = ROUND_BYTES
+
     def __init__(self, party: Party) -> None:
         super().__init__(party.ring, isinstance(party, Evaluator) and party.leads, Guard(party.ring, party.choices))
         self._party = party

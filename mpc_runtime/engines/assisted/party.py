@@ -15,6 +15,7 @@ from mpc_runtime.transport.channel import Channel, wire_bytes
 
 CHUNK = 1 << 15  # elements in one pass of a kernel, so that its masks stay in the cache
 SLICE = 128 * CHUNK  # elements in one round, which bounds what a party buffers
+ROUND_BYTES = 150_000  # take about as long as a round, on loopback and on links from 100 Mbit/s with 40 ms to 1 Gbit/s
 
 
 @cache

@@ -4,7 +4,7 @@ import math
 
 from mpc_runtime.engines.assisted.comparison import code_planes, digit_sizes, gate_planes
 from mpc_runtime.engines.assisted.equality import matrix_shape
-from mpc_runtime.engines.assisted.party import SLICE, message_bytes
+from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, message_bytes
 from mpc_runtime.engines.assisted.products import rounds_of
 from mpc_runtime.engines.assisted.splines import SPLINE_SLICE, compared_width, selector_shape
 from mpc_runtime.engines.base import Cut
@@ -18,6 +18,8 @@ from mpc_runtime.ring.words import Ring, Shape, spans
 
 
 class AssistedTariff(Tariff):
+    round_bytes = ROUND_BYTES
+
     def __init__(self, ring: Ring, live: bool) -> None:
         """What the helper deals counts only if it is `live`."""
         super().__init__(ring)

@@ -36,6 +36,11 @@ def onnx_max_pool(
     return max_pool(x, window_of(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode))
 
 
+@operator("MaxPoolBeforeRelu", internal=True)
+def max_pool_before_relu(x: Secret, *, storage_order: int = 0, **window: Any) -> Secret:
+    return max_pool(x, window_of(x, **window), rectified=True)
+
+
 @operator("MaxPoolIndices", internal=True)
 def max_pool_indices(x: Secret, *, storage_order: int = 0, **window: Any) -> Secret:
     labels = positions(x.shape)
