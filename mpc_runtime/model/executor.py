@@ -1,6 +1,7 @@
 """Running a plan on one party's shares. Sizes are found as it runs, so they may change from request to request."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import ModelError, MpcError, PartyError, ShapeError
 from mpc_runtime.model.operators import Operator, find_operator
 from mpc_runtime.model.plan import MAX_ELEMENTS, Node, Plan, Port, Request, Weight, check_clear_operands
-from mpc_runtime.model.schedule import schedule
+from mpc_runtime.model.schedule import schedule, siblings
 from mpc_runtime.model.sharing import FRACTIONS, VERDICTS
 from mpc_runtime.ring.words import Shape
 from mpc_runtime.tensor.fixed import Context, Fixed, Operand, Origin
 from mpc_runtime.tensor.formats import BIT, Bounds
 from mpc_runtime.tensor.output import release
 from mpc_runtime.tensor.secret import Secret, Value
+from mpc_runtime.tensor.turns import together
 
 # Called after each node with its position, and the values that are then alive.
 Observer = Callable[[int, Mapping[int, Value]], None]
@@ -63,10 +65,15 @@ def execute(
             values[port.value] = _input(context, port, _share(engine, inputs, port.name, request.shapes[port.name]))
     if consume:
         inputs.clear()
+    ahead: set[int] = set()  # the nodes that have run beside an earlier one
     for index in schedule(plan.nodes, plan.outputs, values):
-        node = plan.nodes[index]
-        context.format = node.format or plan.format
-        values |= run_node(context, index, node, [None if value is None else values[value] for value in node.inputs])
+        if index not in ahead:
+            # Calibration has to know whose tensor is being cut.
+            group = [index] if witness else siblings(plan.nodes, index, values, ahead)
+            ahead.update(group)
+            _run_group(plan, context, group, values)
+        ahead.remove(index)
+        context.format = plan.nodes[index].format or plan.format
         if observer:
             observer(index, values)
     outputs = (values[port.value] for port in plan.outputs)
@@ -78,6 +85,20 @@ def execute(
         verdicts = verdicts.repeat(context.rows, axis=0)
     answer = {str(index): share for index, share in enumerate(shares)}
     return answer | {VERDICTS: verdicts, FRACTIONS: np.array([x.fraction for x in results], np.int64)}
+
+
+def _run_group(plan: Plan, context: Context, group: list[int], values: _Values) -> None:
+    def run(index: int) -> dict[int, Value]:
+        node = plan.nodes[index]
+        context.format = node.format or plan.format
+        arguments = [None if value is None else values[value] for value in node.inputs]
+        if len(group) > 1:  # weights are all that siblings have in common, and one may settle them in place
+            copies = {id(x): x.but() for x in arguments if isinstance(x, Secret) and x.origin is Origin.NONE}
+            arguments = [copies.get(id(x), x) for x in arguments]
+        return run_node(context, index, node, arguments)
+
+    for results in together(context, [partial(run, index) for index in group]) if len(group) > 1 else map(run, group):
+        values |= results
 
 
 def _independent_rows(plan: Plan, request: Request) -> int:

@@ -8,6 +8,7 @@ from mpc_runtime.model.graph import Graph, Step
 from mpc_runtime.model.rewrites import attention, masks, spelled
 from mpc_runtime.model.rewrites.exactness import match_integer_types, recognise_lengths, round_before_jumps
 from mpc_runtime.model.rewrites.quantized import scale_before_summing
+from mpc_runtime.model.rewrites.siblings import bring_siblings_together
 from mpc_runtime.ring.words import Words
 
 
@@ -27,6 +28,7 @@ def optimise(graph: Graph) -> None:
         attention.fuse_attention,
         pool_before_relu,
         round_before_jumps,
+        bring_siblings_together,
     ):
         rewrite(graph)
         drop_identities(graph)
@@ -134,5 +136,5 @@ def pool_before_relu(graph: Graph) -> None:
         before = producers.get(step.inputs[0]) if step.operator == "MaxPool" else None
         if before is not None and before.operator == "Relu":
             graph.steps[index] = Step("Relu", before.version, step.inputs, step.outputs, {}, before.label)
-            before.operator, before.version, before.attributes = step.operator, step.version, step.attributes
+            before.operator, before.version, before.attributes = "MaxPoolBeforeRelu", step.version, step.attributes
             before.label = step.label

@@ -1,15 +1,18 @@
 """The order in which a plan's nodes run, and when each value can be dropped. Only public values steer it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Container, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from mpc_runtime.engines.merging import LARGEST_JOINED
 from mpc_runtime.errors import ModelError, ShapeError
 from mpc_runtime.model.plan import MAX_NESTING, MAX_NODES, MAX_TRIPS, REPEAT, WHILE, Node, Port
+from mpc_runtime.tensor.fixed import Fixed, Origin
 
 _MAX_NODES_RUN = 2 * MAX_NODES
+_MOST_SIBLINGS = 16
 
 
 def schedule(nodes: Sequence[Node], outputs: Sequence[Port], values: MutableMapping[int, Any]) -> Iterator[int]:
@@ -43,6 +46,27 @@ def schedule(nodes: Sequence[Node], outputs: Sequence[Port], values: MutableMapp
             named = zip(nodes[index].outputs, state, strict=True)
             values.update((value, x) for value, x in named if value is not None)
         index += 1
+
+
+def siblings(nodes: Sequence[Node], first: int, values: Mapping[int, Any], done: Container[int]) -> list[int]:
+    """A node, and the next of its operator that can share its rounds: small ones, on tensors of their own."""
+    operator = nodes[first].operator
+    if operator in (WHILE, REPEAT) or first + 1 == len(nodes) or nodes[first + 1].operator != operator:
+        return [first]
+    group: list[int] = []
+    made: set[int | None] = set()
+    read: set[int] = set()
+    for index, node in enumerate(nodes[first : first + _MOST_SIBLINGS], first):
+        if node.operator != operator:
+            break
+        if index not in done and made.isdisjoint(node.inputs):
+            given = (values.get(value) for value in node.inputs if value is not None)
+            sizes = {id(x): x.size for x in given if isinstance(x, Fixed) and x.origin is not Origin.NONE}
+            if read.isdisjoint(sizes) and 0 < sum(sizes.values()) <= LARGEST_JOINED:
+                group.append(index)
+                read.update(sizes)
+        made.update(value for value in node.outputs if value is not None)
+    return group if first in group else [first]
 
 
 def _public_number(x: Any) -> Any:

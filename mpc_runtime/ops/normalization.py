@@ -36,7 +36,10 @@ def _deviations(x: Secret, axes: tuple[int, ...], count: int, centre: bool) -> t
     """x less its mean, the mean, and the extra fraction bits that they have."""
     extra = max(0, min(_EXTRA_BITS, room(x) - 12 - count.bit_length() - x.format.width))
     fine = Format(x.format.fraction + extra, x.format.width + extra)
-    x = x.settle(fine) if x.fraction > fine.fraction and extra else x.settle(signed=not extra)
+    if x.is_raw and extra:
+        x.verify()
+    else:
+        x = x.settle(fine) if x.fraction > fine.fraction and extra else x.settle(signed=not extra)
     x = at_most(with_fraction(x, fine.fraction).but(format=fine), room(x) - count.bit_length())
     if not centre:
         return halved(x, 0), None, extra

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -100,10 +100,6 @@ class Scientific:
             self._x = self.mantissa()
             self._terms.append(_refined(self._x, list(range(stride - span, 1, stride))))
 
-    @cached_property
-    def scale(self) -> Secret:
-        return self.power(-2)
-
     def power(self, factor: int) -> Secret:
         """2^(factor e), as an integer with its point moved."""
         power = reduce(times, (term.power(factor) for term in self._terms))
@@ -150,7 +146,7 @@ def rsqrt(x: Secret) -> Secret:
 def invert_positive(x: Secret) -> Secret:
     """1 / x, or zero where x is not positive. The word must have room for x's width and `precision` together."""
     parts = Scientific(x)
-    return curve_times(_RECIPROCAL, parts.mantissa(), parts.scale, QUICK_RESOLUTION)
+    return curve_times(_RECIPROCAL, parts.mantissa(), parts.power(-2), QUICK_RESOLUTION)
 
 
 def _divisor(x: Secret) -> tuple[Scientific, Callable[[Secret], Secret]]:
@@ -163,7 +159,7 @@ def _divisor(x: Secret) -> tuple[Scientific, Callable[[Secret], Secret]]:
 
 def reciprocal(x: Secret) -> Secret:
     parts, signed = _divisor(x)
-    return curve_times(_RECIPROCAL, parts.mantissa(), signed(parts.scale))
+    return curve_times(_RECIPROCAL, parts.mantissa(), signed(parts.power(-2)))
 
 
 def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
@@ -173,7 +169,8 @@ def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
             raise RangeError("a secret is divided by a public zero; check the divisor")
         return a * np.divide(1.0, b)
     parts, signed = _divisor(b)
-    top, scale = a.settle() if isinstance(a, Secret) else b.from_public(b.context, np.asarray(a, float)), parts.scale
+    top = a.settle() if isinstance(a, Secret) else b.from_public(b.context, np.asarray(a, float))
+    scale = parts.power(-2)
     # Scaling comes first, since a small numerator over a small divisor would lose its last places otherwise.
     quotient = b.context.format
     width = min(quotient.width + 4, room(b) - precision(b) - 1)

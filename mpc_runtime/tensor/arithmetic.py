@@ -215,9 +215,7 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
                 outcome, settled[id(x)] = result(), x.but()  # a copy, so that x keeps its last place for comparisons
             else:
                 targets[id(x)] = target
-    for x in free:
-        if id(x) in targets:
-            settled[id(x)].settle(targets[id(x)])
+    Fixed.settle_all([(settled[id(x)], targets[id(x)]) for x in free if id(x) in targets])
     return _product(bilinear, settled[id(a)], settled[id(b)], exact, *outcome)
 
 

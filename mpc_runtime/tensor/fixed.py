@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.base import Cut, Engine
+from mpc_runtime.engines.merging import Call, answers
 from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ring.words import Shape, Words
@@ -193,12 +194,19 @@ class Fixed:
 
     def settle(self, target: Format | None = None, signed: bool = False, final: bool = False) -> Self:
         """Return to the format, in place. The guard fails the row of a value that does not fit it."""
-        if forecast := self.forecast(target or self.format, signed):
-            (plan, signed), engine = forecast, self.context.engine
-            cut = replace(self.cut(plan), final=final)
-            self._share = engine.widen(self.share, cut) if signed else engine.truncate(self.share, cut)
-            self.fraction, self.bounds, self.operand = plan.fraction, plan.bounds, None
+        self.settle_all([(self, target or self.format)], signed, final)
         return self
+
+    @staticmethod
+    def settle_all(targets: "Sequence[tuple[Fixed, Format]]", signed: bool = False, final: bool = False) -> None:
+        """Tensors that take the same cut share its rounds."""
+        if due := {x: forecast for x, target in targets if (forecast := x.forecast(target, signed))}:
+            calls = [
+                Call("widen" if compares else "truncate", (x.share, replace(x.cut(plan), final=final)))
+                for x, (plan, compares) in due.items()
+            ]
+            for (x, (plan, _)), share in zip(due.items(), answers(targets[0][0].context.engine, calls), strict=True):
+                x._share, x.fraction, x.bounds, x.operand = share, plan.fraction, plan.bounds, None
 
     def verify(self) -> Self:
         """Have the guard vouch that the word has not wrapped, in place and with no rounding."""

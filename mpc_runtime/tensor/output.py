@@ -12,7 +12,6 @@ def release(context: Context, results: Sequence[Fixed]) -> list[Words] | None:
     for x in results:
         if x.is_raw:
             x.verify()
-        elif x.owes_truncation or x.fills_word:
-            x.settle(final=True)
+    Fixed.settle_all([(x, x.format) for x in results if x.owes_truncation or x.fills_word], final=True)
     rows = context.rows if all(x.origin is Origin.OWN_ROW for x in results) else 1
     return engine.deliver(rows, engine.guard.faults(engine, rows), [x.share for x in results])

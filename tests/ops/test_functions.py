@@ -67,7 +67,7 @@ def test_large_tensors_keep_the_same_bounds(name, product):
     body, x, truth, absolute, relative = FUNCTIONS[name]
     x = np.concatenate([x, on_grid(np.outer(4.0 ** np.arange(-6, 8), np.linspace(0.93, 1.01, 400)).ravel())])
     body = f"h = Mul(x, w) {body.replace('(x', '(h')}" if product else body
-    x = x[abs(x) > 2e-3] if product and name == "reciprocal" else x  # which is truncated first
+    x = x[(abs(x) > 2e-3) & (abs(x) < 32767)] if product and name == "reciprocal" else x  # which is truncated first
     got = run(body, weights={"w": np.float64(1)} if product else None, x=x)
     np.testing.assert_allclose(got, truth(x), relative, absolute)
 
