@@ -107,6 +107,10 @@ class Engine(ABC):
     def non_negative(self, x: Share, cut: Cut) -> Share:
         """1 where the cut is not negative, else 0. The guard is not asked."""
 
+    def reached(self, x: Share, cut: Cut, thresholds: Words) -> Share:
+        """Along a new last axis, `non_negative` of the cut less each threshold. A protocol may know a cheaper way."""
+        return self.non_negative(x[..., None].plus(self.constant(thresholds), cut.shift, subtract=True), cut)
+
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         """The spline's exact value at the cut, which has no `rows`. A protocol may know a cheaper way."""
         return by_comparisons(self, x, cut, spline)

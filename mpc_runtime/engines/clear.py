@@ -75,6 +75,13 @@ class DryEngine(Engine):
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._charge(self._tariff.non_negative(x, cut), self.zeros(x.shape))
 
+    def reached(self, x: Share, cut: Cut, thresholds: Words) -> Share:
+        before, traffic = self.traffic, self._tariff.reached(x, cut, len(thresholds))
+        bits = super().reached(x, cut, thresholds)
+        if traffic is not None:
+            self.traffic = before + traffic
+        return bits
+
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         traffic = self._tariff.spline(x, cut, spline)
         return super().spline(x, cut, spline) if traffic is None else self._spline(traffic, x, cut, spline)

@@ -94,6 +94,10 @@ class Tariff(ABC):
     @abstractmethod
     def non_negative(self, x: Share, cut: Cut) -> Traffic: ...
 
+    def reached(self, x: Share, cut: Cut, thresholds: int) -> Traffic | None:
+        """None if the engine keeps the default."""
+        return None
+
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic | None:
         """None if the engine keeps the default, whose steps are charged one by one."""
         return None

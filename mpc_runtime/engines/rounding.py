@@ -7,7 +7,7 @@ import numpy as np
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.share import Share
 
-_CUTS = frozenset(["truncate", "relu", "split_sign", "widen", "non_negative", "spline"])
+_CUTS = frozenset(["truncate", "relu", "split_sign", "widen", "non_negative", "reached", "spline"])
 
 
 def nearest(engine: Engine, x: Share, shift: int) -> Share:

@@ -118,9 +118,8 @@ def _refined(x: Secret, exponents: list[int]) -> _Term:
     """Of an x under 4. Only its top bits are compared, so one just under a threshold may count as reaching it."""
     engine, places = x.context.engine, [x.fraction + 2 * e + 2 for e in exponents[:-1]]
     shift = max(0, places[0] - _MARGIN_BITS)
-    thresholds = engine.ring.encode([(1 << place) - (2 << shift) * bool(shift) for place in places], 0)
-    distances = x.share[..., None].plus(engine.constant(thresholds), subtract=True)
-    bits = engine.non_negative(distances, Cut(shift, x.fraction + 3 - shift))
+    thresholds = engine.ring.encode([(1 << place - shift) - 2 * bool(shift) for place in places], 0)
+    bits = engine.reached(x.share, Cut(shift, x.fraction + 3 - shift), thresholds)
     always = engine.constant(np.ones((*x.shape, 1), engine.ring.dtype))
     return _Term(Secret(x.context, concatenate([always, bits], x.ndim), 0, BIT, x.origin, integer=True), exponents)
 

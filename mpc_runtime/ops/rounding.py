@@ -5,7 +5,8 @@ import numpy as np
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.ops.comparison import comparable
 from mpc_runtime.ring.words import Words
-from mpc_runtime.tensor.formats import Bounds
+from mpc_runtime.tensor.fixed import public_bounds
+from mpc_runtime.tensor.formats import BIT, Bounds
 from mpc_runtime.tensor.secret import Secret, Value
 
 
@@ -29,7 +30,12 @@ def slack(x: Secret) -> int:
 
 def reached(x: Secret, thresholds: Words | list[int]) -> Secret:
     """Along a new last axis, 1 for each whole threshold that x reaches."""
-    return (x.verify()[..., None] - np.asarray(thresholds)).non_negative()
+    engine, marks = x.context.engine, np.asarray(thresholds)
+    bounds = x.verify().bounds + -public_bounds(marks, 0)
+    if x.fraction or not marks.size or bounds.width > engine.ring.bits - 3:  # a difference has to make room
+        return (x[..., None] - marks).non_negative()
+    bits = engine.reached(x.share, Cut(0, bounds.width), engine.ring.encode(marks, 0))
+    return Secret(x.context, bits, 0, BIT, x[..., None].origin, integer=True)
 
 
 def floor_shift(x: Secret, bits: int) -> Secret:

@@ -106,3 +106,14 @@ def from_plane(plane: Words, like: Words) -> Words:
     bits = np.empty(plane.size * 64, np.uint8)
     _spread(plane.view(like.dtype), bits.reshape(like.itemsize * 8, -1))
     return bits[: like.size]
+
+
+def planes_of_differences(values: Words, subtracted: Words) -> Words:
+    """The planes of the values less each of some numbers, side by side."""
+    rows = np.pad(values, (0, -values.size % 64)).reshape(values.itemsize * 8, 1, -1)
+    return to_planes((rows - subtracted.astype(values.dtype)[:, None]).reshape(-1))
+
+
+def as_columns(flat: Words, count: int, like: Words) -> Words:
+    """What `from_plane` gives for `count` planes side by side, with a row for each of the values `like`."""
+    return flat.reshape(like.itemsize * 8, count, -1).swapaxes(1, 2).reshape(-1, count)

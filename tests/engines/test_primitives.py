@@ -251,3 +251,14 @@ def test_splines_are_exact(bench, pieces, step, spare, count, unread):
     ]
     got = bench.run(lambda e, z: e.spline(z, cut, spline), x << 3)
     assert bench.words(got << unread).tolist() == bench.words(np.array(expected, object) << unread).tolist()
+
+
+@pytest.mark.parametrize(
+    ("width", "shape", "count"), [(5, (3,), 2), (13, (2, 100), 3), (17, (2000,), 19), (29, (128,), 1)]
+)
+def test_thresholds_are_exact(bench, width, shape, count):
+    width += (bench.bits - 32) * (width > 16)
+    x, thresholds = numbers(width - 1, np.prod(shape)).reshape(shape), numbers(width - 1, count, 1)
+    x.flat[:2] = thresholds[-1], thresholds[-1] - 1
+    got = bench.run(lambda e, z: e.reached(z, Cut(2, width), bench.words(thresholds)), x << 2)
+    assert got.tolist() == (x[..., None] >= thresholds).tolist()

@@ -1,4 +1,4 @@
-"""What an evaluator sees of a spline, and what a client who runs the helper could work out from its result."""
+"""What an evaluator sees of splines and thresholds, and what a client who runs the helper could work out."""
 
 import numpy as np
 import pytest
@@ -34,6 +34,19 @@ def spline_of_fixed_shares(protocol, gated):
 @pytest.mark.parametrize("observer", [0, 1])
 def test_a_spline_shows_an_evaluator_uniform_bits(protocol, gated, observer):
     assert view_is_uniform(protocol.parties, spline_of_fixed_shares(protocol, gated), observer)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
+@pytest.mark.parametrize("observer", [0, 1])
+def test_thresholds_show_an_evaluator_uniform_bits(protocol, observer):
+    shares = split(RING.encode(np.random.default_rng(0).integers(-9, 9, ELEMENTS), 0))
+
+    def work(party, channel):
+        engine = protocol.engine(party, RING, channel)
+        x = Share(shares[party]) if party < 2 else engine.zeros((ELEMENTS,))
+        return engine.release(engine.reached(x, Cut(0, 20), RING.encode([-1, 0, 0, 4], 0)))
+
+    assert view_is_uniform(protocol.parties, work, observer)
 
 
 def test_unmasked_coefficients_are_noticed(monkeypatch):

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpc_runtime.engines.assisted.party import CHUNK, Evaluator, Helper, Party
 from mpc_runtime.ring.jit import In, Out, inline, kernel
-from mpc_runtime.ring.planes import PLANE_WORD, plane_words, to_planes
+from mpc_runtime.ring.planes import PLANE_WORD, plane_words, planes_of_differences, to_planes
 from mpc_runtime.ring.words import Words, spans
 
 _DIGIT_BITS = 4
@@ -172,23 +172,34 @@ def _deal_code(planes: Words, sizes: Words, width: int, code: Words) -> None:
     code[-1] ^= planes[width - 1]
 
 
-def shared_sign(party: Party, opened: Words, width: int) -> Words:
-    """An evaluator's XOR share of [x < 0]: one plane, chunk after chunk. The helper has none."""
-    sizes, words = digit_sizes(width), 0 if isinstance(party, Helper) else plane_words(opened.size)
+def chunk_for(thresholds: int) -> int:
+    return max(64, CHUNK // thresholds // 64 * 64)
+
+
+def shared_sign(party: Party, opened: Words, width: int, thresholds: Words | None = None) -> Words:
+    """An evaluator's XOR share of [x < 0], or of [x < T] for each threshold: one plane, chunk after chunk.
+
+    The helper has none.
+    """
+    copies = 1 if thresholds is None else len(thresholds)
+    sizes, words = digit_sizes(width), 0 if isinstance(party, Helper) else copies * plane_words(opened.size)
     tops, leaves = np.empty(words, PLANE_WORD), np.zeros((2, len(sizes), words), PLANE_WORD)
-    for span in spans(opened.size, CHUNK):
-        planes, start = to_planes(opened[span]), span.start // 64
-        shape = (code_planes(width), planes.shape[1])
+    for span in spans(opened.size, chunk_for(copies)):
+        shape, start = (code_planes(width), plane_words(span.stop - span.start)), span.start // 64 * copies
         if isinstance(party, Helper):
-            party.deal(shape, PLANE_WORD, 64, partial(_deal_code, planes, sizes, width))
+            party.deal(shape, PLANE_WORD, 64, partial(_deal_code, to_planes(opened[span]), sizes, width))
+            continue
+        code, one = party.dealt(shape, PLANE_WORD, 64), _ONES if party.leads else _NONE
+        if thresholds is None:
+            planes = to_planes(opened[span])
         else:
-            code, one = party.dealt(shape, PLANE_WORD, 64), _ONES if party.leads else _NONE
-            _read_code(planes, sizes, code, leaves, start, one)
-            tops[start : start + shape[1]] = code[-1] ^ planes[width - 1] & one
+            planes, code = planes_of_differences(opened[span], thresholds), np.tile(code, copies)
+        _read_code(planes, sizes, code, leaves, start, one)
+        tops[start : start + code.shape[1]] = code[-1] ^ planes[width - 1] & one
     if isinstance(party, Helper):
         gates = len(sizes)
         while gates := gates // 3:
-            _deal_level(party, gates, plane_words(opened.size))
+            _deal_level(party, gates, copies * plane_words(opened.size))
         return tops
     while leaves.shape[1] > 1:
         leaves = _merge_level(party, leaves)

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpc_runtime.engines.assisted import equality, products, splines, widening
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, Evaluator, Helper, Party
+from mpc_runtime.engines.assisted.thresholds import FEWEST_ELEMENTS, reached
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
 from mpc_runtime.engines.share import Share
@@ -48,6 +49,11 @@ class AssistedEngine(Engine):
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._cut(widening.non_negative, x, Cut(cut.shift, cut.width))[0]
+
+    def reached(self, x: Share, cut: Cut, thresholds: Words) -> Share:
+        if x.size < FEWEST_ELEMENTS:
+            return super().reached(x, cut, thresholds)
+        return reached(self._party, x, cut, thresholds)
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         return splines.evaluate(self._party, x, cut, spline)

@@ -7,6 +7,7 @@ from mpc_runtime.engines.assisted.equality import matrix_shape
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, message_bytes
 from mpc_runtime.engines.assisted.products import rounds_of
 from mpc_runtime.engines.assisted.splines import SPLINE_SLICE, compared_width, selector_shape
+from mpc_runtime.engines.assisted.thresholds import FEWEST_ELEMENTS, slice_for
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
@@ -58,6 +59,17 @@ class AssistedTariff(Tariff):
 
     def non_negative(self, x: Share, cut: Cut) -> Traffic:
         return _opening(x.size, cut) + self._sign(x.size, cut) + self._words(x.size)
+
+    def reached(self, x: Share, cut: Cut, thresholds: int) -> Traffic | None:
+        if x.size < FEWEST_ELEMENTS:
+            return None
+        traffic = Traffic()
+        for count in (span.stop - span.start for span in spans(x.size, slice_for(thresholds))):
+            compared = 64 * plane_words(count) * thresholds
+            repeated_codes = 8 * code_planes(cut.width) * plane_words(count) * (thresholds - 1)
+            traffic += _opening(count, cut) + self._sign(compared, cut) + self._dealt(-repeated_codes)
+            traffic += self._words(compared)
+        return traffic
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic:
         traffic, compared = Traffic(), Cut(0, compared_width(cut, spline))

@@ -131,12 +131,12 @@ def widen(party: Party, z: Words, cut: Cut, spread: bool, value: Words) -> Value
     return _rebuild(party, numbers, bits, cut, spread, 0, value)
 
 
-def _lift_sign(party: Party, bits: MaskedBits, span: slice, sign: Words) -> None:
+def lift_sign(party: Party, bits: MaskedBits, span: slice, sign: Words) -> None:
     """Write shares of [x >= 0], from the last row."""
     lift = bits.lift(len(bits) - 1, span, 0)
     if isinstance(party, Evaluator):
-        sign[span] = party.leads
-        _take_off(*lift, sign[span], np.uint64(party.leads), np.uint64(0))
+        sign[:] = party.leads
+        _take_off(*lift, sign, np.uint64(party.leads), np.uint64(0))
 
 
 def non_negative(party: Party, z: Words, cut: Cut, spread: bool, sign: Words) -> Values:
@@ -144,7 +144,7 @@ def non_negative(party: Party, z: Words, cut: Cut, spread: bool, sign: Words) ->
     bits.add_plane(0, negative)
     bits.open()
     for span in spans(z.size, CHUNK):
-        _lift_sign(party, bits, span, sign)
+        lift_sign(party, bits, span, sign[span])
     return iter(())
 
 
@@ -175,5 +175,5 @@ def rectify(party: Party, z: Words, cut: Cut, spread: bool, relu: Words, *rest: 
             value = rest[0][span] if rest else np.empty_like(relu[span])
             _choose(bits.known(2, span), *parts, relu[span], value, np.uint64(party.leads), np.uint64(top))
         if rest:
-            _lift_sign(party, bits, span, rest[1])
+            lift_sign(party, bits, span, rest[1][span])
         yield span, value
