@@ -10,6 +10,7 @@ import click
 import pytest
 from pages import PAGES, ROOT, RUNNABLE, anchors, blocks, spans, transcript
 
+import mpc_runtime as mpc
 from mpc_runtime.cli.root import root
 
 SHOWN_ONLY = ("text", "toml", "json", "yaml", "csv", "math", "mermaid", "proto", "diff")
@@ -40,6 +41,18 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page_of_the_manual():
     linked = {span.attrs["href"].partition("#")[0] for span in spans("README.md", "link_open")}
     assert {page for page in PAGES if page.startswith("docs/")} <= linked
+
+
+def test_the_manual_names_every_command_option_and_public_name():
+    words = set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))))
+    assert set(mpc.__all__) - {"__version__"} <= words
+    commands = [root]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        assert command.name in words
+        for option in command.params:
+            is_setting = command.name == "party" and option.name in words
+            assert isinstance(option, click.Argument) or is_setting or words & set(option.opts), option.opts
 
 
 def test_ci_runs_the_test_command_of_the_readme():
