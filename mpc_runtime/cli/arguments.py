@@ -104,7 +104,8 @@ def _check_description(description: Description, model: "Model") -> None:
     widths = [row_width(port) for port in ports]
     if description.columns and None not in widths and sum(filter(None, widths)) != len(description.columns):
         raise InputError(
-            f"{len(description.columns)} columns are named, and the model takes {sum(filter(None, widths))}"
+            f"{len(description.columns)} columns are named, and the model takes {sum(filter(None, widths))}; name each "
+            "of them and no ID, with commas in --columns, or one on each line of --columns-file"
         )
     if description.image and len(ports) == 1:
         from mpc_runtime.data.images import Images

@@ -20,6 +20,7 @@ from mpc_runtime.model.plan import Port
 
 # What NumPy and zipfile raise on a damaged, pickled or encrypted file.
 _DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
+_AS_RECORDS = "save a table as a list of records, as pandas does with to_json(orient='records')"
 
 
 def read_numpy(path: Path, ports: Sequence[Port], columns: Sequence[str], options: TableOptions) -> Dataset:
@@ -45,6 +46,8 @@ def read_json(path: Path, ports: Sequence[Port], columns: Sequence[str], options
     if isinstance(value, dict):
         if any(isinstance(item, list) for item in value.values()) or any(not port.shape for port in ports):
             return _named(path, value, ports, options)
+        if value and all(isinstance(item, dict) for item in value.values()):
+            raise InputError(f"{path} holds an object of objects; {_AS_RECORDS}")
         value = [value]
     if isinstance(value, list) and value and isinstance(value[0], dict):
         table = _records(path, value)
@@ -96,7 +99,8 @@ def _unnamed(path: Path, value: Any, ports: Sequence[Port]) -> Dataset:
 def _named(path: Path, values: Mapping[str, Any], ports: Sequence[Port], options: TableOptions) -> Dataset:
     wanted = [port.name for port in ports] + ([options.id_column] if options.id_column else [])
     if missing := [name for name in wanted if name not in values]:
-        raise InputError(f"{path} has no array {listed(missing)}; it holds {listed(list(values)) or 'none'}")
+        advice = f". Rename it, or {_AS_RECORDS}" if isinstance(values, dict) else ""
+        raise InputError(f"{path} has no array {listed(missing)}; it holds {listed(list(values)) or 'none'}{advice}")
     tensors = {port.name: _array(path, values[port.name], port) for port in ports}
     if not options.id_column:
         return Dataset(tensors)

@@ -150,6 +150,12 @@ def test_a_decimal_comma_does_not_change_the_numbers_of_json(read):
     assert dataset.whole()["x"].tolist() == [[1.234, 2, 3]]
 
 
+@pytest.mark.parametrize("text", ['{"age": {"0": 34}, "income": {"0": 1}}', '{"age": [34], "income": [1]}'])
+def test_other_layouts_of_a_table_in_json_get_advice(read, text):
+    with pytest.raises(InputError, match="orient='records'"):
+        read(text, columns=COLUMNS, suffix=".json")
+
+
 @pytest.mark.parametrize("depth", [65, 1_000_000])
 def test_deep_json_is_refused(read, depth):
     with pytest.raises(InputError, match="nested"):
