@@ -3,112 +3,129 @@
 It ends each TCP connection, so it models a link's bandwidth and delay, but neither loss nor TCP's slow start.
 """
 
-import queue
+import asyncio
+import io
+import selectors
 import socket
-import socketserver
-import threading
-import time
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from http.client import parse_headers
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
-_PIECE_SECONDS = 0.002  # of the wire's time: connections that share it take turns in pieces of this length
-_QUEUED_PIECES = 4  # waiting for the wire, so that it stays busy while a thread oversleeps
-_PIECES_IN_FLIGHT = 4096
+_PIECE_SECONDS = 0.001  # of a wire's time: connections that share it take turns in pieces of this length
+_QUEUE_SECONDS = 0.008  # of data may wait for a wire, so that it stays busy while the relay waits for a core
+_LARGEST_PIECE = 1 << 18
 _ANSWER_SECONDS = 30
 _UNLIMITED = 1e11
 
 
+@dataclass
 class _Wire:
-    """Carries one piece at a time."""
+    free: float = 0  # when its last byte will have left
+    carried: int = 0
 
+
+@dataclass
+class _Shape:
+    bytes_per_second: float = _UNLIMITED
+    delay: float = 0
+    shared: bool = False
+    wires: defaultdict[object, _Wire] = field(default_factory=lambda: defaultdict(_Wire))
+
+
+class _End(asyncio.BufferedProtocol):
+    """Takes in one direction of a tunnel. It counts on gRPC's windows to bound what the far end leaves unread."""
+
+    other: "_End"
+
+    def __init__(self, server: "_Server", direction: object) -> None:
+        self._server, self._direction, self._loop = server, direction, asyncio.get_running_loop()
+        self._buffer = memoryview(bytearray(_LARGEST_PIECE))
+        self._in_flight: deque[bytes] = deque()
+
+    def connection_made(self, transport) -> None:
+        self.transport = transport
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer[: max(1500, int(self._server.shape.bytes_per_second * _PIECE_SECONDS))]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._carry(bytes(self._buffer[:nbytes]))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._carry(b"")
+
+    def _carry(self, piece: bytes) -> None:
+        shape, now = self._server.shape, self._loop.time()
+        wire = shape.wires[None if shape.shared else self._direction]
+        wire.free = max(wire.free, now) + len(piece) / shape.bytes_per_second
+        wire.carried += len(piece)
+        self._in_flight.append(piece)
+        self._loop.call_at(wire.free + shape.delay, self._deliver)
+        if wire.free - now > _QUEUE_SECONDS:
+            self.transport.pause_reading()
+            self._loop.call_at(wire.free - _QUEUE_SECONDS, self.transport.resume_reading)
+
+    def _deliver(self) -> None:
+        piece, sink = self._in_flight.popleft(), self.other.transport
+        if not piece:
+            sink.close()
+        elif not sink.is_closing():
+            sink.write(piece)
+
+
+class _Server:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._free = 0.0
-        self.carried = 0
+        self.shape = _Shape()
 
-    def reserve(self, size: int, bytes_per_second: float) -> float:
-        """When the piece's last byte will have left."""
-        with self._lock:
-            self.carried += size
-            self._free = max(self._free, time.monotonic()) + size / bytes_per_second
-            return self._free
+    async def serve(self, control: Connection) -> None:
+        loop = asyncio.get_running_loop()
+        with socket.create_server((LOOPBACK, 0)) as listener:
+            listener.setblocking(False)
+            control.send(listener.getsockname()[1])
+            loop.add_reader(control, self._reshape, control)
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    tasks.create_task(self._tunnel((await loop.sock_accept(listener))[0]))
 
+    def _reshape(self, control: Connection) -> None:
+        try:
+            before, self.shape = self.shape, _Shape(*control.recv())
+        except EOFError:
+            raise SystemExit from None
+        control.send([wire.carried for wire in before.wires.values()])
 
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-    request_queue_size = 64
-
-    def __init__(self) -> None:
-        super().__init__((LOOPBACK, 0), _Tunnel)
-        self.wires: dict[object, _Wire] = {}
-        self.bytes_per_second, self.delay, self.shared = _UNLIMITED, 0.0, False
-
-    def wire(self, direction: object) -> _Wire:
-        return self.wires.setdefault(None if self.shared else direction, _Wire())
-
-
-class _Tunnel(socketserver.StreamRequestHandler):
-    server: _Server
-    rbufsize = 0
-    disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        with suppress(OSError, ValueError):
-            _, target, _ = self.rfile.readline(200).decode().split()
-            caller = parse_headers(self.rfile)["Proxy-Authorization"]
-            host, _, port = target.rpartition(":")
+    async def _tunnel(self, near: socket.socket) -> None:
+        loop, request = asyncio.get_running_loop(), b""
+        try:
+            while b"\r\n\r\n" not in request and (more := await loop.sock_recv(near, 4096 - len(request))):
+                request += more
+            lines = io.BytesIO(request)
+            host, _, port = lines.readline().split()[1].decode().rpartition(":")
             if host != LOOPBACK:
-                self.wfile.write(b"HTTP/1.1 403 Forbidden\r\n\r\n")
-                return
-            with socket.create_connection((LOOPBACK, int(port))) as far:
-                far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                back = threading.Thread(target=self._carry, args=(far, self.connection, (port, caller)), daemon=True)
-                back.start()
-                self._carry(self.connection, far, (caller, port))
-                back.join()
-
-    def _carry(self, source: socket.socket, sink: socket.socket, direction: object) -> None:
-        server, in_flight = self.server, queue.Queue[tuple[float, bytes]](_PIECES_IN_FLIGHT)
-        delivery = threading.Thread(target=_deliver, args=(in_flight, sink), daemon=True)
-        delivery.start()
-        with suppress(OSError):
-            while source.recv(1, socket.MSG_PEEK):  # the rate may change while a connection is idle
-                piece = source.recv(min(1 << 18, max(1500, int(server.bytes_per_second * _PIECE_SECONDS))))
-                left = server.wire(direction).reserve(len(piece), server.bytes_per_second)
-                in_flight.put((left + server.delay, piece))
-                _sleep_until(left - _QUEUED_PIECES * _PIECE_SECONDS)
-        in_flight.put((0, b""))
-        delivery.join()
-
-
-def _deliver(in_flight: queue.Queue[tuple[float, bytes]], sink: socket.socket) -> None:
-    piece = None
-    while piece != b"":
-        arrival, piece = in_flight.get()
-        _sleep_until(arrival)
-        with suppress(OSError):
-            sink.sendall(piece) if piece else sink.shutdown(socket.SHUT_RDWR)
-
-
-def _sleep_until(moment: float) -> None:
-    if (seconds := moment - time.monotonic()) > 0:
-        time.sleep(seconds)
+                raise ValueError(host)
+            caller = parse_headers(lines)["Proxy-Authorization"]
+            there, back = _End(self, (caller, port)), _End(self, (port, caller))
+            there.other, back.other = back, there
+            await loop.create_connection(lambda: back, LOOPBACK, int(port))
+        except (OSError, ValueError, IndexError, OverflowError):
+            near.close()
+            return
+        near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await loop.connect_accepted_socket(lambda: there, near)
+        there.transport.write(b"HTTP/1.1 200 OK\r\n\r\n")
 
 
 def _serve(control: Connection) -> None:
-    server = _Server()
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    control.send(server.server_address[1])
-    with suppress(EOFError):
-        while True:
-            server.bytes_per_second, server.delay, server.shared = control.recv()
-            wires, server.wires = server.wires, {}
-            control.send([wire.carried for wire in list(wires.values())])
+    with suppress(OSError):
+        Path("/proc/self/timerslack_ns").write_text("1")  # or Linux lets each delay run 50 us over
+    # Unlike epoll, select can wait for less than a millisecond.
+    asyncio.SelectorEventLoop(selectors.SelectSelector()).run_until_complete(_Server().serve(control))
 
 
 class Relay:

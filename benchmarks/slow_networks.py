@@ -7,7 +7,8 @@ A network is measured in two ways:
   shared   all links and directions draw on one budget
 
 The bound is bytes / bandwidth + rounds x one-way delay + the time on loopback. Under `shared` the bytes are those of
-all parties. Under `each` they are only those of the busiest direction, as the relay counts them.
+all parties. Under `each` they are only those of the busiest direction, as the relay counts them. That bound is
+stricter than the target, and shows how full the links stay.
 """
 
 import argparse
@@ -119,14 +120,15 @@ def main() -> int:
                 bound = size / network.bytes_per_second + rounds * network.round_trip_seconds / 2 + loopback
                 cells = [work.name, text, limit, f"{size / 1e6:.1f}", str(rounds)]
                 cells += [*(f"{each:.3f}" for each in (loopback, seconds, bound)), f"{seconds / bound:.2f}"]
-                missed |= seconds > MOST_OVER_BOUND * bound
                 if limit == "each":
                     predicted = expected.seconds(network)
                     cells += [f"{predicted:.3f}", f"{predicted / seconds - 1:+.0%}"]
                     missed |= abs(predicted / seconds - 1) > MOST_PREDICTION_ERROR
+                else:
+                    missed |= seconds > MOST_OVER_BOUND * bound
                 table.add_row(*cells)
     Console(width=140).print(table)
-    print(f"{'MISSED' if missed else 'Met'}: ratios up to {MOST_OVER_BOUND}, and predictions within 25%")
+    print(f"{'MISSED' if missed else 'Met'}: shared ratios up to {MOST_OVER_BOUND}, predictions within 25%")
     return int(missed)
 
 

@@ -21,8 +21,9 @@ from mpc_runtime.model.sharing import Model
 from mpc_runtime.transport.grpc_options import WINDOW_BYTES
 
 # What a rehearsal leaves out, on a present-day core. gRPC and TLS cost each end this much.
-_SECONDS_A_FRAME = 60e-6
+_SECONDS_A_FRAME = 100e-6  # with the waking of threads
 _SECONDS_A_BYTE = 0.6e-9
+_SECONDS_A_CLIENTS_BYTE = 1.5e-9  # to encode, share and send an input, or to receive and combine an output
 _SECONDS_A_REQUEST = 3e-3
 _AGREEING_DELAYS = 3  # the parties agree on a request before they compute
 
@@ -84,11 +85,12 @@ class Forecast:
 
     def __init__(self, model: Model, protocol: Protocol, request: Request) -> None:
         self._events, self._has_dealer = rehearse(model, protocol, request), protocol.has_dealer
-        self._input_bytes = sum(map(math.prod, request.shapes.values())) * model.plan.ring // 8
+        input_bytes = sum(map(math.prod, request.shapes.values())) * model.plan.ring // 8
+        self._clients_bytes = input_bytes + self._events[0][-1].size
 
     def seconds(self, network: Network) -> float:
         """If each party has one core like this machine's, and the client is next to the parties."""
-        sharing = 4 * self._input_bytes * _SECONDS_A_BYTE  # two shares, made and sent
+        sharing = self._clients_bytes * _SECONDS_A_CLIENTS_BYTE
         agreeing = _SECONDS_A_REQUEST + _AGREEING_DELAYS * network.round_trip_seconds / 2
         return sharing + agreeing + replay(self._events, network, self._has_dealer)
 

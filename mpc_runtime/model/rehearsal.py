@@ -25,7 +25,7 @@ _REPEAT_SECONDS = 1  # a run this short is worth repeating with warm caches
 class Event(NamedTuple):
     seconds: float  # of computing, since the party's last event
     sender: int
-    receiver: int  # the sender too, for the end of a party's work
+    receiver: int  # the sender too, for a party's last event: its answer to the client
     size: int
 
 
@@ -87,8 +87,8 @@ def _run(parties: list[LoadedModel], request: Request, inputs: Arrays) -> list[l
     def play(party: int, links: dict[int, Link], inputs: Arrays) -> list[Event]:
         diary = _Diary()
         channel = Channel({peer: _NotedLink(link, diary, party, peer) for peer, link in links.items()})
-        parties[party].run(channel, request, inputs)
-        diary.note(party, party, 0, time.thread_time())
+        answer = parties[party].run(channel, request, inputs)
+        diary.note(party, party, sum(words.nbytes for words in answer.values()), time.thread_time())
         return diary.events
 
     dealt: dict[int, Link] = {evaluator: _Blanks() for evaluator in range(EVALUATORS)}
