@@ -28,6 +28,7 @@ class Cut:
     width: int
     rows: int = 0
     final: bool = False  # no weight multiplies the result, so its rounding can show none
+    narrow: bool = False  # of an unchecked ReLU: only the result's low `width` bits are read
 
 
 Side = Literal["left", "right"]

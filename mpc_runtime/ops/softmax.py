@@ -20,6 +20,7 @@ from mpc_runtime.tensor.secret import Secret
 _EXP = Curve(Decimal.exp, -56, 7, 2, gated=True)
 _VANISHED = 20  # a score so far under the maximum has no weight
 _FINEST, _COARSEST_UNDIVIDED = 20, 18  # fraction bits of the exponentials
+_WIDENING_BYTES = 12  # of a ReLU's result
 
 EmptyRow = Literal["plain", "uniform", "zero", "fail"]
 
@@ -36,15 +37,17 @@ class Mask:
 
 def _largest(x: Secret) -> Secret:
     """Along the last axis. The halves of an odd length overlap."""
-    share, cut = x.share, Cut(0, (x.bounds + -x.bounds).width)
+    engine, share = x.context.engine, x.share
+    narrow = 0 < engine.round_bytes < _WIDENING_BYTES * x.size  # widening only the winner takes a round more
+    cut = Cut(0, x.bounds.width + 1 if narrow else (x.bounds + -x.bounds).width, narrow=narrow)
     while (length := share.shape[-1]) > 1:
         if (size := group_size(x, share.size // length, length)) > 2:
             groups = in_groups(real(x, share, x.fraction, x.bounds), size)
             share = at_largest(groups, [groups])[0].share
         else:
             left, right = share[..., : (length + 1) // 2], share[..., length // 2 :]
-            share = right.plus(x.context.engine.relu(left.plus(right, subtract=True), cut))
-    return real(x, share, x.fraction, x.bounds)
+            share = right.plus(engine.relu(left.plus(right, subtract=True), cut))
+    return real(x, engine.truncate(share, Cut(0, cut.width)) if narrow else share, x.fraction, x.bounds)
 
 
 def _less(x: Secret, other: Secret, factor: int = 1) -> Secret:

@@ -262,3 +262,11 @@ def test_thresholds_are_exact(bench, width, shape, count):
     x.flat[:2] = thresholds[-1], thresholds[-1] - 1
     got = bench.run(lambda e, z: e.reached(z, Cut(2, width), bench.words(thresholds)), x << 2)
     assert got.tolist() == (x[..., None] >= thresholds).tolist()
+
+
+@pytest.mark.parametrize("width", [2, 13, 20])
+@pytest.mark.parametrize("helped", [False, True])
+def test_a_narrow_relu_is_right_in_its_low_bits(bench, width, helped):
+    x, cut = numbers(width), Cut(0, width, narrow=True)
+    got = bench.run(lambda e, z: e.relu(spread(e, z) if helped else z, cut), x)
+    assert (got % 2**width).tolist() == np.maximum(x, 0).tolist()

@@ -38,7 +38,7 @@ class AssistedEngine(Engine):
         return self._cut(widening.truncate, x, cut)[0]
 
     def relu(self, x: Share, cut: Cut) -> Share:
-        return self._cut(widening.rectify, x, cut)[0]
+        return self._cut(widening.rectify_narrowly if cut.narrow else widening.rectify, x, cut)[0]
 
     def split_sign(self, x: Share, cut: Cut) -> tuple[Share, Share, Share]:
         relu, value, sign = self._cut(widening.rectify, x, cut, 3)

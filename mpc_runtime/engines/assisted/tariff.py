@@ -49,7 +49,9 @@ class AssistedTariff(Tariff):
 
     def relu(self, x: Share, cut: Cut) -> Traffic:
         factors = self._dealt(message_bytes(2 * x.size, cut.width))
-        return _opening(x.size, cut) + self._sign(x.size, cut) + factors + self._widening(x, cut, 2)
+        return (
+            _opening(x.size, cut) + self._sign(x.size, cut) + factors + self._widening(x, cut, 0 if cut.narrow else 2)
+        )
 
     def split_sign(self, x: Share, cut: Cut) -> Traffic:
         return self.relu(x, cut) + self._words(x.size)

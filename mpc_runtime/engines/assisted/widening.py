@@ -177,3 +177,21 @@ def rectify(party: Party, z: Words, cut: Cut, spread: bool, relu: Words, *rest: 
         if rest:
             lift_sign(party, bits, span, rest[1][span])
         yield span, value
+
+
+def rectify_narrowly(party: Party, z: Words, cut: Cut, spread: bool, relu: Words) -> Values:
+    """Write the ReLU modulo 2^width: `rectify`, but that nothing is widened."""
+    numbers, opened, negative, bits = _compare(party, z, cut, spread, 1)
+    bits.add_plane(0, negative)
+    bits.open()
+    for span in spans(z.size, CHUNK):
+        _gather(party, numbers[span], cut.width, spread)
+        factors = (2, span.stop - span.start), numbers.dtype, cut.width
+        if isinstance(party, Helper):
+            party.deal(*factors, partial(_complete_factors, opened[span], bits.known(0, span)))
+        else:
+            beta, beta_m = party.dealt(*factors)
+            part, flipped = beta * opened[span] - beta_m, bits.known(0, span)
+            rest = numbers[span] - part
+            relu[span] = rest + flipped * (part - rest)
+    return iter(())
