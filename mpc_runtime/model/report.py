@@ -13,7 +13,7 @@ from mpc_runtime.errors import InputError, RangeError, ShapeError
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.runner import Cost, estimate
-from mpc_runtime.model.sharing import FRACTIONS, Model, combine_outputs, encode_inputs
+from mpc_runtime.model.sharing import Model, clear_outputs, encode_inputs
 from mpc_runtime.ring.words import Ring, Words
 from mpc_runtime.tensor.secret import Secret, Value
 
@@ -108,9 +108,8 @@ def check_model(model: Model, protocol: Protocol, inputs: Mapping[str, ArrayLike
     cost, engine = estimate(plan, protocol, request), ClearEngine(protocol.tariff(Ring(plan.ring)))
     watch, overflow = _Watch(model, engine), None
     answer = execute(plan, engine, request, model.weights, encoded, watch.observe)
-    nothing = {name: words if name == FRACTIONS else np.zeros_like(words) for name, words in answer.items()}
     try:
-        outputs = combine_outputs(plan, [answer, nothing])
+        outputs = clear_outputs(plan, answer)
     except RangeError as error:
         outputs, overflow = error.outputs, watch.culprit()
     return Report(cost, request, operators, outputs, overflow, _unproved(model, protocol, request))

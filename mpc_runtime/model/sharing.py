@@ -188,6 +188,12 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
     return outputs
 
 
+def clear_outputs(plan: Plan, answer: Arrays) -> dict[str, Words]:
+    """The outputs of a run in the clear, whose answer is whole."""
+    nothing = {name: words if name == FRACTIONS else np.zeros_like(words) for name, words in answer.items()}
+    return combine_outputs(plan, [answer, nothing])
+
+
 def _as_declared(plan: Plan, port: Port, numbers: Words) -> Words:
     if port.dtype == "str":
         return coding.code_texts(plan.texts, numbers.astype(np.int64))

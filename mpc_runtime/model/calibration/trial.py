@@ -14,7 +14,7 @@ from mpc_runtime.model.calibration.survey import Owner, Simulator, Survey
 from mpc_runtime.model.coding import without_maps
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.options import Options
-from mpc_runtime.model.sharing import WIDEN, Model, combine_outputs, encode_inputs
+from mpc_runtime.model.sharing import WIDEN, Model, clear_outputs, encode_inputs
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.fixed import Fixed
 from mpc_runtime.tensor.settling import NARROW
@@ -95,7 +95,7 @@ def _simulate(model: Model, sample: Mapping[str, ArrayLike]) -> dict[str, Words]
     except RangeError as error:
         raise misfit(None, "could wrap the word" if NARROW in str(error) else f"fails ({error})") from None
     check()
-    return combine_outputs(plan, [answer, {name: np.zeros_like(words) for name, words in answer.items()}])
+    return clear_outputs(plan, answer)
 
 
 def _worst_error(survey: Survey, outputs: Outputs) -> tuple[float, str]:
