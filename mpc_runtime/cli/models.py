@@ -52,8 +52,8 @@ def show(folder: Path, name: str) -> None:
         ("Images", "; ".join(f"{key} {value}" for key, value in image.items() if value)),
     ]
     facts = {"name": model.name, "version": model.version, "inputs": plan.inputs, "outputs": plan.outputs}
-    facts |= {"columns": stored.columns, "texts": plan.texts, "labels": stored.labels, "image": stored.image}
-    terminal.report(facts, terminal.aligned(row for row in rows if row[1]))
+    told = {"columns": stored.columns, "texts": plan.texts, "labels": stored.labels, "image": stored.image}
+    terminal.report({**facts, **told}, terminal.aligned(row for row in rows if row[1]))
 
 
 @command(example="mpc-runtime models remove cluster/owner risk")

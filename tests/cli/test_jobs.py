@@ -52,6 +52,11 @@ def write_table(rows, changes=()):
     return "--input", "in.csv", "--id-column", "id"
 
 
+def test_a_client_can_look_up_what_a_model_takes(cli, client, name):
+    shown = cli("models", "show", client, name, "--json")
+    assert (shown["columns"], shown["inputs"][0]["shape"][1]) == (["a", "b", "c"], 3)
+
+
 def test_a_data_frame_is_matched_by_the_stored_names(cluster, name, rows):
     frame, model = pandas.DataFrame(rows, columns=list("abc")), cluster.client.model(name)
     np.testing.assert_allclose(model(frame[list("cab")].assign(ward="B")), expected(rows), atol=TOLERANCE)
