@@ -49,7 +49,7 @@ class Reader:
             "PATH": f"{scratch / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "COMPOSE_FILE": str(ROOT / "docker-compose.yml"),
             "COMPOSE_PROJECT_NAME": f"mpcdocs{self.ports}",
-            "MPC_IMAGE": "mpc-runtime-test",
+            "MPC_IMAGE": "mpc-runtime-docs",
             **{f"MPC_PORT{digit}": f"{self.ports}{digit}" for digit in range(10)},
         }
 

@@ -14,7 +14,10 @@ start_cluster() {
 # Debian has Compose as a program of its own.
 docker() {
     if [ "$1" != compose ]; then command docker "$@"; return; fi
-    touch "$started_containers"
+    if [ ! -e "$started_containers" ]; then
+        touch "$started_containers"
+        docker compose build init  # `up` would take the image of an earlier run
+    fi
     if command docker compose version &> /dev/null; then command docker "$@"; else docker-compose "${@:2}"; fi
 }
 started_containers=$PWD/../started-containers
