@@ -44,6 +44,7 @@ def show(folder: Path, name: str) -> None:
     image = asdict(stored.image) if stored.image else {}
     rows = [
         ("Model", f"{model.name}, version {model.version}, from {model.info.owner}"),
+        ("Plan", plan.digest),
         ("Inputs", ports_text(plan.inputs)),
         ("Outputs", ports_text(plan.outputs)),
         ("Columns", ", ".join(stored.columns)),
@@ -53,7 +54,7 @@ def show(folder: Path, name: str) -> None:
     ]
     facts = {"name": model.name, "version": model.version, "inputs": plan.inputs, "outputs": plan.outputs}
     told = {"columns": stored.columns, "texts": plan.texts, "labels": stored.labels, "image": stored.image}
-    terminal.report({**facts, **told}, terminal.aligned(row for row in rows if row[1]))
+    terminal.report({**facts, **told, "plan_digest": plan.digest}, terminal.aligned(row for row in rows if row[1]))
 
 
 @command(example="mpc-runtime models remove cluster/owner risk")

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from mpc_runtime.cli import check, client, dealer, demo, inspection, keys, local, models, owner, party, status
+from mpc_runtime.cli import check, client, dealer, demo, inspection, joint, keys, local, models, owner, party, status
 from mpc_runtime.cli.base import Group, command
 from mpc_runtime.service.dumps import forbid_core_dumps
 from mpc_runtime.version import __version__
@@ -34,6 +34,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Model owners": [owner.deploy, owner.share_model, models.models],
     "Dealers": [dealer.deal],
     "Clients": [client.infer, client.share_input, client.submit, client.fetch, client.reconstruct],
+    "Several clients together": [joint.request_id, joint.join],
 }
 
 

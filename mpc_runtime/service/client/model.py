@@ -10,8 +10,6 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from mpc_runtime.engines.protocol import Stored, Weights
 from mpc_runtime.errors import InputError, MpcError, StaleModelError
 from mpc_runtime.model.arrays import like_inputs
@@ -167,11 +165,7 @@ class RemoteModel:
             raise InputError(f"waiting {wait} s leaves the other clients no time; give a positive number")
         terms.check(plan, membership.cluster.client_names, membership.name, inputs)
         joint.approve(plan, program, trust_weights, options)
-        own = replace(
-            plan,
-            inputs=tuple(port for port in plan.inputs if port.name in inputs),
-            outputs=tuple(plan.outputs[index] for index in terms.outputs_of(plan, membership.name)),
-        )
+        own = terms.part_of(plan, membership.name)
         request, shares = split_inputs(own, inputs)
         infer = Infer(id=request_id, model=ModelName(name=card.name, version=card.version), request=request.to_bytes())
         infer.terms, infer.nonce, infer.wait_seconds = terms.to_bytes(), new_request_id(), wait

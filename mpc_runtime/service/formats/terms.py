@@ -35,6 +35,14 @@ class Terms(Record, frozen=True):
     def outputs_of(self, plan: Plan, client: str) -> list[int]:
         return [index for index, port in enumerate(plan.outputs) if client in self.receivers[port.name]]
 
+    def part_of(self, plan: Plan, client: str) -> Plan:
+        """The plan with only the inputs that `client` sends, and the outputs that it receives."""
+        return msgspec.structs.replace(
+            plan,
+            inputs=tuple(port for port in plan.inputs if self.senders[port.name] == client),
+            outputs=tuple(plan.outputs[index] for index in self.outputs_of(plan, client)),
+        )
+
     def check(self, plan: Plan, members: Collection[str], client: str, given: Collection[str]) -> None:
         """That they cover the model, name only members, and give `client` the inputs that it brings."""
         for what, named, ports in (("senders", self.senders, plan.inputs), ("receivers", self.receivers, plan.outputs)):
