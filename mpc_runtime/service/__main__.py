@@ -22,9 +22,12 @@ def _die_with(owner: int, scratch: str | None) -> None:
 
 def main(folder: str, options: str = "{}") -> int:
     settings = json.loads(options)
+    gc.disable()  # imports leave little garbage; the party turns it on again once it has started
+    from mpc_runtime.ring.process import reuse_freed_memory
+
+    reuse_freed_memory()  # before any thread gets a heap of its own
     if owner := settings.pop("owner_pid", None):
         threading.Thread(target=_die_with, args=(owner, settings.pop("scratch", None)), daemon=True).start()
-    gc.disable()  # imports leave little garbage; the party turns it on again once it has started
     from mpc_runtime.service.party.serve import serve_party
 
     try:

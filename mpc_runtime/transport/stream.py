@@ -214,5 +214,5 @@ class DialedStream(Stream):
             return PartyError(f"{self.peer} is unreachable ({cause}); check that it runs and can be reached")
         return PartyError(
             f"{self.peer} is unreachable or refused the TLS handshake ({cause}); check that it runs, and that its "
-            "cluster.toml and this one pin both certificates"
+            "cluster.toml and this one pin both certificates. A revoked certificate looks like this"
         )

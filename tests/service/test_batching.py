@@ -247,9 +247,7 @@ def test_a_profiled_request_runs_alone_so_that_it_shows_nothing_of_the_others(qu
 def test_a_request_waits_for_company_only_briefly():
     admission = Admission(lambda: Limits(memory_bytes=100, running=4), max_queued=64)
     with Scope(20), admission.admitted(1, "lenet"):
-        assert not admission.would_wait(1, "lenet")
-        with admission.admitted(1, "lenet"):
-            assert admission.would_wait(1, "lenet") and not admission.would_wait(1, "other")
-            with admission.admitted_together(ticket := Ticket(1, "lenet", patient=True)) as batch:
-                assert batch == [ticket] and admission.reserved_bytes == 3
-    assert admission.reserved_bytes == 0
+        assert admission.would_wait(1, "lenet") and not admission.would_wait(1, "other")
+        with admission.admitted_together(ticket := Ticket(1, "lenet", patient=True)) as batch:
+            assert batch == [ticket] and admission.reserved_bytes == 2
+    assert admission.reserved_bytes == 0 and not admission.would_wait(1, "lenet")

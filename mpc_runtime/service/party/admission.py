@@ -12,8 +12,7 @@ from typing import TypeVar
 from mpc_runtime.errors import BusyError, InputError, PartyError
 from mpc_runtime.transport.scope import wait_until
 
-# More runs of one kind would only compete for the interpreter, each paying for all its rounds.
-_RUNS_OF_A_KIND = 2
+# Two small runs would compete for the interpreter, each paying for all its rounds. On a slow link they overlap instead.
 _PATIENCE_SECONDS = 0.25
 
 
@@ -123,7 +122,7 @@ class Admission:
 
     def _crowded(self, kind: Hashable) -> bool:
         """Never once the queue is half full, so that waiting for company gets no request refused."""
-        return kind is not None and self._running[kind] >= _RUNS_OF_A_KIND and 2 * len(self._queue) < self._max_queued
+        return kind is not None and kind in self._running and 2 * len(self._queue) < self._max_queued
 
     def _fits(self, memory_bytes: int) -> bool:
         limits = self._limits()

@@ -14,7 +14,7 @@ from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import MpcError, RefusedError
 from mpc_runtime.model.runner import prepare_process
 from mpc_runtime.ring.devices import use_device
-from mpc_runtime.ring.process import return_freed_memory
+from mpc_runtime.ring.process import return_freed_memory, reuse_freed_memory
 from mpc_runtime.service import wire
 from mpc_runtime.service.dumps import forbid_core_dumps
 from mpc_runtime.service.files import PathLike
@@ -40,6 +40,7 @@ _LINGER_SECONDS = 1  # for a peer to read the last frames of a request that has 
 def serve_party(folder: PathLike, **settings: Any) -> None:
     """Serve until SIGTERM or SIGINT, finish the requests in hand, and return. Call it in the main thread."""
     forbid_core_dumps()
+    reuse_freed_memory()  # before any thread gets a heap of its own
     membership, chosen = Membership(folder), load_settings(folder, **settings)
     party = Party(membership, chosen, state_folder(folder, chosen))
     _ = membership.view.identity  # refuses to start on a certificate that is expired or not pinned
