@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import pkgutil
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -37,14 +38,22 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("what to measure; repeat an option for several").add_argument
     add("--protocol", action="append", choices=PROTOCOLS, help="3pc by default")
     add("--ring", action="append", type=int, choices=(32, 64), help="64 by default. 32 is calibrated on the input")
-    add("--via", action="append", choices=("api", "cli", "compose"), help="api by default. compose is for 3pc")
+    add(
+        "--via",
+        action="append",
+        choices=("api", "cli", "compose"),
+        help="api by default. compose is for 3pc, and builds its image unless MPC_IMAGE names one",
+    )
     add("--repeats", type=int, metavar="N", help="timed runs after a warm-up; 5 by default, or more if they are quick")
     add("--workloads", type=Path, metavar="FOLDER", help="take workloads from here, rather than build them")
     add = parser.add_argument_group("the peers, which run beside the API in the 64-bit ring").add_argument
     add("--peers", type=Path, metavar="FOLDER", help="holds their virtual environments, crypten/ and spu/")
     add("--drivers", type=Path, metavar="FOLDER", help="holds run_crypten.py, run_spu.py and common.py")
     add("--skip", action="append", default=[], choices=_RUNTIMES, help="leave a peer out")
-    add("--peer-repeats", type=int, metavar="N", help="1 by default, or 3 if they are quick. 0 times the first run")
+    add(
+        "--peer-repeats", type=int, metavar="N", help="timed runs after a warm-up; 1 by default, or 3 if they are quick"
+    )
+    add("--once", action="append", default=[], choices=_RUNTIMES, help="time this peer's first run, with no warm-up")
     add("--peer-seconds", type=float, default=900, metavar="S", help="cap on all of a peer's runs of one workload")
     add("--peer-gib", type=float, default=12, metavar="GIB", help="cap on the memory of a peer's processes together")
     add = parser.add_argument_group("results").add_argument
@@ -62,8 +71,8 @@ def _mistake(arguments: argparse.Namespace) -> str | None:
         return f"there is no {unknown[0]!r}; choose among {', '.join([*GROUPS, *RECIPES])}"
     if "compose" in (arguments.via or ()) and set(arguments.protocol or ()) - {"3pc"}:
         return "--via compose measures only 3pc, whose parties publish their ports"
-    if (arguments.repeats is not None and arguments.repeats < 1) or (arguments.peer_repeats or 0) < 0:
-        return "--repeats must be at least 1, and --peer-repeats at least 0"
+    if any(count is not None and count < 1 for count in (arguments.repeats, arguments.peer_repeats)):
+        return "--repeats and --peer-repeats must be at least 1"
     if bool(arguments.peers) != bool(arguments.drivers):
         return "give both --peers and --drivers, or neither"
     needed = [arguments.workloads] if arguments.workloads else []
@@ -78,7 +87,7 @@ def _runtimes(arguments: argparse.Namespace) -> list[str]:
 
 def _measure(arguments: argparse.Namespace, wanted: list[tuple[Setting, Workload]], results: Results) -> Iterator[Case]:
     """Yields each case after our measurement, and again after each peer's."""
-    results.machine, caps = floor.this_machine(), Caps(arguments.peer_seconds, arguments.peer_gib)
+    results.machine, caps = results.machine or floor.this_machine(), Caps(arguments.peer_seconds, arguments.peer_gib)
     with Clusters() as clusters, ExitStack() as stack:
         workers = {
             runtime: stack.enter_context(closing(Worker(runtime, arguments.peers, arguments.drivers, caps)))
@@ -93,9 +102,9 @@ def _measure(arguments: argparse.Namespace, wanted: list[tuple[Setting, Workload
                 outcome = f"failed: {error}"
                 clusters.close()
             yield (case := Case(work.name, setting, outcome))
-            repeats = repeats_beside(outcome) if arguments.peer_repeats is None else arguments.peer_repeats
             for peer in peers_of(case):
                 if peer.runtime in workers:
+                    repeats = 0 if peer.runtime in arguments.once else arguments.peer_repeats or repeats_beside(outcome)
                     case.peers[peer.name] = workers[peer.runtime].measure(peer, work, repeats)
                     yield case
 
@@ -150,6 +159,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that peers and containers are stopped
     try:
         sys.exit(main())
     except KeyboardInterrupt:

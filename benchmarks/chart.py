@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from benchmarks.results import Case, Measurement
-from benchmarks.tables import OURS, duration, times
+from benchmarks.tables import OURS, time_of, times
 
 _COLOURS = {OURS: "#1f8a70", "CrypTen": "#c77c1e", "SPU": "#7d6fd1"}
 _INK = "#747d87"
@@ -17,7 +17,7 @@ _TITLES = {
     "relu": "ReLU of 10⁶ values",
     "matmul": "512³ matrix product",
 }
-_WIDTH, _LEFT, _LONGEST, _TOP, _BAR, _GAP = 720, 150, 450, 56, 13, 11
+_WIDTH, _LEFT, _LONGEST, _TOP, _BAR, _GAP = 760, 150, 440, 56, 13, 11
 
 
 def _text(x: float, y: float, words: str, more: str = "") -> str:
@@ -36,7 +36,7 @@ def _group(case: Case, top: int) -> Iterator[str]:
     for line, (runtime, outcome) in enumerate(outcomes.items()):
         y, length, label = top + line * _BAR, 0.0, f"{runtime} {outcome}"
         if isinstance(outcome, Measurement):
-            length, label = max(1, _LONGEST * outcome.seconds / slowest), duration(outcome.seconds)
+            length, label = max(1, _LONGEST * outcome.seconds / slowest), time_of(outcome)
             label += f", {times(case.ratio(runtime))}" * (runtime != OURS)
             yield _bar(_LEFT, y, length, runtime)
         yield _text(_LEFT + length + 6, y + 10, label, ' font-weight="bold"' * (runtime == OURS))

@@ -45,7 +45,8 @@ def _containers() -> Iterator[Parties]:
         return subprocess.check_output(command, cwd=_ROOT, env=variables, text=True, timeout=1200).strip()
 
     try:
-        run(*compose, "build", "init")
+        if "MPC_IMAGE" not in os.environ:
+            run(*compose, "build", "init")
         run(*compose, "up", "-d")
         run(*compose, "run", "--rm", "--no-deps", "-T", "client", "status", "/cluster/client", "--wait", "300")
         tops = (run("docker", "top", run(*compose, "ps", "-q", f"party{n}"), "-o", "pid,comm") for n in range(3))

@@ -37,7 +37,7 @@ _SIDE, _BLOCK, _BLOCKS = 512, 1 << 18, 512
 
 def this_machine() -> Machine:
     def best_rate(work: Callable[[], object], size: int, calls: int) -> float:
-        return size * calls / min(timeit.repeat(work, number=calls, repeat=5))
+        return size * calls / min(timeit.repeat(work, timer=time.process_time, number=calls, repeat=5))
 
     def products(ring: int) -> float:
         a = Prg(fresh_key()).draw((_SIDE, _SIDE), Ring(ring).dtype)

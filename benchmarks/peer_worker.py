@@ -1,7 +1,7 @@
 """Runs in a peer's virtual environment, with its driver on the path, and its name in the variable PEER.
 
-Each line of input is a JSON list of the driver's arguments, and is answered by the driver's JSON line, with CPU time
-added. The parties are forked from a process that has done the imports, which would take longer than most workloads.
+Each line of input is a JSON list, of a way to start processes and the driver's arguments. It is answered by the
+driver's JSON line, with CPU time added.
 """
 
 import functools
@@ -46,12 +46,22 @@ def _extend(name: str, extension: Callable[[Any], Any]) -> None:
     setattr(_driver, name, lambda *arguments: extension(original(*arguments)))
 
 
+def _impatient(connect: Callable[..., Any]) -> Callable[..., Any]:
+    """An SPU party that starts first would wait a second before it dials again. This is before any timing."""
+
+    def connect_soon(description: Any, rank: int) -> Any:
+        description.connect_retry_interval_ms, description.connect_retry_times = 50, 1000
+        return connect(description, rank)
+
+    return connect_soon
+
+
 def main() -> None:
-    forking = multiprocessing.get_context("forkserver")
-    forking.set_forkserver_preload([__name__])
-    multiprocessing.get_context = lambda _=None: forking
+    context_of = multiprocessing.get_context
+    multiprocessing.set_forkserver_preload([__name__])
     for line in sys.stdin:
-        sys.argv[1:] = json.loads(line)
+        method, *sys.argv[1:] = json.loads(line)
+        multiprocessing.get_context = lambda _=None, method=method: context_of(method)
         _driver.main()
         sys.stdout.flush()
 
@@ -63,3 +73,4 @@ if _PEER == "crypten":
     _extend("crypten_ops", peer_operators.for_crypten)
 else:
     _extend("jax_ops", peer_operators.for_spu)
+    _driver.libspu.link.create_brpc = _impatient(_driver.libspu.link.create_brpc)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.families import FAMILIES
 from benchmarks.networks import BEYOND_THE_PEERS
 from benchmarks.results import Case, Measurement, Outcome
 from benchmarks.workloads import Workload
@@ -67,7 +68,9 @@ class Worker:
 
     def measure(self, peer: Peer, work: Workload, repeats: int) -> Outcome:
         process = self._process or self._start()
-        arguments = [str(work.model), str(work.file("input.npy")), *peer.arguments, f"--repeats={repeats}"]
+        # Importing would take longer than a family's layer. But a forked party's memory leaves out unused libraries.
+        start = "forkserver" if work.name in FAMILIES else "spawn"
+        arguments = [start, str(work.model), str(work.file("input.npy")), *peer.arguments, f"--repeats={repeats}"]
         with suppress(BrokenPipeError):  # it will be found to have ended
             print(json.dumps(arguments), file=process.stdin, flush=True)
         deadline = time.monotonic() + self._caps.seconds
