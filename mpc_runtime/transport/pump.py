@@ -1,7 +1,8 @@
 """Keeping one gRPC call moving.
 
 The thread that needs a message waits on the call's own events, so nothing is handed from thread to thread. An
-attendant stands in while that thread is busy elsewhere: it sends what is queued, and notices the end.
+attendant stands in while that thread is busy elsewhere: it sends what is queued, and notices the end. It also polls for
+the main thread, in which Ctrl-C could lose an event.
 """
 
 import threading
@@ -21,7 +22,7 @@ class Pump:
         self._changed = threading.Condition(self._lock)
         self._needed = threading.Condition(self._lock)
         self._under_way = call.under_way
-        self._polling = self._followed = False
+        self._polling = self._followed = self._delegated = False
         self._backlog: deque[bytes | Status] = deque()
         self._backlog_bytes = 0
         self._message: bytes | None = None
@@ -32,7 +33,7 @@ class Pump:
     def send(self, message: bytes, most_queued_bytes: float) -> bool:
         """False if the call has ended."""
         with self._lock:
-            if self.alive and Step.SEND in self._under_way:
+            if self.alive and Step.SEND in self._under_way and not self._delegated:
                 self._catch_up()
             while self.alive and self._backlog_bytes >= most_queued_bytes:
                 self._advance()
@@ -44,7 +45,7 @@ class Pump:
     def receive(self) -> bytes | None:
         """None if no more will come."""
         with self._lock:
-            if self.alive and Step.RECEIVE not in self._under_way:
+            if self.alive and Step.RECEIVE not in self._under_way and self._message is None:
                 self._call.receive()
             while Step.RECEIVE in self._under_way:
                 self._advance()
@@ -70,16 +71,16 @@ class Pump:
 
     def join(self, seconds: float) -> None:
         """Wait for a cancelled call to be released."""
-        with self._lock:
-            self._needed.notify()
         if threading.current_thread() is not self._attendant:
+            with self._lock:
+                self._needed.notify()
             self._attendant.join(seconds)
 
     def _attend(self, ended: Callable[[], None]) -> None:
         with self._lock:
             while Step.END in self._under_way:
                 self._advance()
-                if self.alive and not self._backlog:
+                if self.alive and not (self._backlog or self._delegated):
                     self._needed.wait(_LOOK_SECONDS)
         try:
             ended()
@@ -115,7 +116,11 @@ class Pump:
 
     def _advance(self) -> None:
         """Wait for one step to finish. One thread at a time polls for all."""
-        if self._polling:
+        if (thread := threading.current_thread()) is not self._attendant:
+            self._delegated = thread is threading.main_thread()
+            if self._delegated:
+                self._needed.notify()
+        if self._polling or thread is threading.main_thread():
             self._followed = True
             self._changed.wait()
             return
@@ -129,7 +134,7 @@ class Pump:
             if self._followed:
                 self._followed = False
                 self._changed.notify_all()
-        self._under_way.remove(step)
+        self._under_way.discard(step)
         if step is Step.SEND and self._backlog:
             self._send_next()
         elif isinstance(result, bytes):

@@ -1,4 +1,5 @@
 import queue
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -100,6 +101,43 @@ def test_streams_that_end_leave_no_thread(connect):
     for thread in set(threading.enumerate()) - before:
         thread.join(10)
         assert not thread.is_alive()
+
+
+def test_an_interrupt_loses_no_frame(connect):
+    """The signal comes just before the frame, as Ctrl-C does in the middle of a protocol."""
+    near, far = connect()
+
+    def interrupt(number, frame):
+        raise KeyboardInterrupt
+
+    def signal_and_send():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        far.send(b"frame")
+
+    previous = signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with near.within(10):
+            far.send(b"first")
+            near.receive()
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.2, signal_and_send).start()
+                near.receive()
+            assert near.receive() == b"frame"
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
+def test_many_rounds_between_threads_that_poll_for_themselves(connect):
+    def talk(stream):
+        with stream.within(60):
+            for number in range(2000):
+                frames = [number.to_bytes(2) * size for size in (1, 50_000)[: 1 + (number % 100 == 0)]]
+                for frame in frames:
+                    stream.send(frame)
+                assert [stream.receive() for _ in frames] == frames
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(talk, connect()))
 
 
 def test_a_stock_grpc_client_is_served(server):
