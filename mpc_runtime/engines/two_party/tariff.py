@@ -28,6 +28,7 @@ PRODUCT_SLICE = 1 << 13
 
 # Working memory, as tracemalloc finds it.
 _STATE_BYTES = 16 << 20  # Ferret's secrets and buffers
+_HELD_KEY_BYTES = 2 << 20  # a merging key, which lasts for the request
 _CARRY_OT_BYTES, _WORD_OT_BYTES = 16, 128  # an OT and the arrays made from it
 _LATTICE_GROWTH, _WAVE_BYTES = 12, 128 << 20  # ciphertexts are larger in memory than on the wire
 
@@ -123,7 +124,8 @@ class TwoPartyTariff(Tariff):
         return self._carry(count, width - 1) + self._private_and(count, self.ring.bits - 1)
 
     def _hold(self, size: int) -> None:
-        self.working_bytes = max(self.working_bytes, _STATE_BYTES + size)
+        keys = _HELD_KEY_BYTES * len({count for _, count in self._keys_sent})
+        self.working_bytes = max(self.working_bytes, _STATE_BYTES + keys + size)
 
     def _hold_ciphertexts(self, term: lattice.Cost) -> None:
         self._hold(min(_LATTICE_GROWTH * term.bytes_sent, _WAVE_BYTES))
