@@ -100,7 +100,9 @@ formats = group(
         help="Choose each tensor's format from these sample inputs. This publishes each tensor's magnitude.",
     ),
     exact_rounding=option(
-        is_flag=True, help="Round hidden values exactly. Use it if a client also runs a server; it sends more."
+        is_flag=True,
+        default=None,
+        help="Round hidden values exactly. Use it if a client also runs a server; it sends more.",
     ),
     public_inputs=option(
         "--public-input", multiple=True, metavar="NAME", help="Clients send this input, such as a shape, in the clear."
