@@ -25,6 +25,8 @@ from mpc_runtime.tensor.secret import Secret, Value
 
 _SIZES_INPUT = {"Reshape": 1, "Expand": 1, "Tile": 1, "Resize": 3}  # it says nothing but the result's shape
 _PICKS = ("Gather", "Slice", "SplitInto")  # these can take the other sizes out of a shape
+_FLAT_INDICES = ("MaxPoolIndices", "MaxUnpool")  # theirs count from the start of the batch
+_SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
 
 
 class Separation(enum.IntEnum):
@@ -54,10 +56,12 @@ def has_rows(request: Request) -> bool:
 def separation(plan: Plan, request: Request, rows: int) -> Separation:
     """How a run on more `rows` keeps them apart. Raises if the request itself does not fit the plan."""
     steps: list[_Step] = []
+    of_weights: set[int] = set()
 
     def record(index: int, values: Mapping[int, Value]) -> None:
-        results = (values[value] for value in plan.nodes[index].outputs if value is not None)
-        steps.append(_Step(plan.nodes[index], [x.shape if isinstance(x, Secret) else x for x in results]))
+        results = {value: values[value] for value in plan.nodes[index].outputs if value is not None}
+        steps.append(_Step(plan.nodes[index], [x.shape if isinstance(x, Secret) else x for x in results.values()]))
+        of_weights.update(value for value, x in results.items() if isinstance(x, Secret) and x.origin is Origin.NONE)
 
     _dry_run(plan, request, record)
     comparison = _Comparison(plan, iter(steps), request.rows, rows)
@@ -65,6 +69,8 @@ def separation(plan: Plan, request: Request, rows: int) -> Separation:
         _dry_run(plan, with_rows(request, rows), comparison.observe)
     except (_MixedError, MpcError):
         return Separation.NONE
+    if any(port.value in of_weights for port in plan.outputs):  # one verdict then stands for all rows
+        return min(comparison.conclusion(), Separation.ANSWERS)
     return comparison.conclusion()
 
 
@@ -92,7 +98,10 @@ def _reads_positions(node: Node, values: Mapping[int, Value], rank: int, axis: i
         longest = np.broadcast_to(0, [MAX_ELEMENTS if each == axis else 1 for each in range(rank)])
         bounds: list[Any] = [None if value is None else values[value] for value in node.inputs[1:]]
         return onnx_slice(longest, *bounds, **node.attributes).shape[axis] != MAX_ELEMENTS
-    return node.operator == "Trilu" and axis >= rank - 2
+    if node.operator in _SCATTERS:  # fixed indices name some rows and not the others
+        indices = values[cast(int, node.inputs[1])]
+        return not isinstance(indices, Secret) or indices.origin is Origin.NONE
+    return node.operator in _FLAT_INDICES or (node.operator == "Trilu" and axis >= rank - 2)
 
 
 class _Comparison:

@@ -18,6 +18,7 @@ X = {"x": f32(rng.normal(size=(7, 4)))}
 WEIGHTS = {"w": f32(rng.normal(size=(4, 4))), "table": f32(rng.normal(size=(64, 4))), "one": f32([[1]])}
 WEIGHTS |= {name: np.int64([n]) for name, n in {"i0": 0, "i1": 1, "i5": 5, "i4": 4, "any": -1, "end": 2**62}.items()}
 WEIGHTS |= {"start": np.int64([-(2**62)]), "zero": np.int64(0), "halves": np.int64([2, -1]), "fours": np.int64([-1, 4])}
+WEIGHTS |= {"images": np.int64([-1, 1, 4]), "corner": np.int64([[0]])}
 ROWS = "s = Shape(x) n = Slice(s, i0, i1)"
 ONES = f"{ROWS} shape = Concat<axis=0>(n, i1) ones = Expand(one, shape)"
 APART = {
@@ -27,6 +28,7 @@ APART = {
     "transposed and back": "t = Transpose(x) u = Slice(t, i1, end) c = Concat<axis=0>(u, t) y = Transpose(c)",
     "sliced to the end": "y = Slice(x, i0, end)",
     "scaled by its width": "s = Shape(x) n = Gather(s, i1) f = Cast<to=1>(n) y = Mul(x, f)",
+    "rewritten at its own maximum": "i = ArgMax<axis=1>(x) m = ReduceMax(x, i1) y = ScatterElements<axis=1>(x, i, m)",
 }
 MIXED = {
     "centred": "m = ReduceMean(x) y = Sub(x, m)",
@@ -40,6 +42,8 @@ MIXED = {
     "folded in two": "h = Reshape(x, halves) p = Softmax<axis=1>(h) y = Reshape(p, fours)",
     "reversed": "t = Transpose(x) r = Slice(t, end, start, i1, any) y = Transpose(r)",
     "transposed": "y = Transpose(x)",
+    "added to in one place": 'y = ScatterElements<axis=1, reduction="add">(x, corner, one)',
+    "with the places of its maxima": "h = Reshape(x, images) m, y = MaxPool<kernel_shape=[2], strides=[2]>(h)",
 }
 
 
@@ -58,6 +62,21 @@ def test_rows_count_as_apart_only_where_onnx_runtime_gives_each_the_same_answer_
     assert plan.mixes_rows != same
     for rows in (2, 4):
         assert separation(plan, Request({"x": (1, 4)}), rows) is (Separation.VERDICTS if same else Separation.NONE)
+
+
+def test_unpooling_reads_positions_in_the_whole_batch():
+    inputs = {"x": f32([[[1, 2]]]), "i": np.int64([[[1, 2]]])}
+    source = make_model("y = MaxUnpool<kernel_shape=[2], strides=[2]>(x, i)", inputs, dynamic=True)
+    assert load_model(source, Options()).plan.mixes_rows
+
+
+def test_an_output_of_weights_alone_makes_one_verdict_stand_for_all_rows():
+    body, x = f"{ONES} h = Mul(x, x) y = Relu(h)", X["x"].copy()
+    source, x[5] = make_model(body, X, WEIGHTS, outputs="y, ones", dynamic=True), 3000
+    with pytest.raises(RangeError) as raised:
+        run_securely(source, {"x": x})
+    assert raised.value.rows == list(range(7))
+    assert separation(load_model(source, Options()).plan, Request({"x": (1, 4)}), 7) is Separation.ANSWERS
 
 
 class Recurrent(torch.nn.Module):
