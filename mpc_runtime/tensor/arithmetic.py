@@ -20,6 +20,8 @@ from mpc_runtime.tensor.formats import RESERVED_BITS, ZERO, Bounds, Format
 T = TypeVar("T", bound=Fixed)
 # An input of this size enters a product as a hidden value does, without its last place. That spares a comparison.
 _LARGE_INPUT = 1 << 16
+# The largest input may round up out of its range, and then fails with probability 2^-width. A narrow one gets more.
+_LEAST_TIGHT_WIDTH = 26
 
 
 def _fits(x: Fixed, fraction: int, bounds: Bounds, integer: bool) -> bool:
@@ -210,7 +212,7 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
     settled = {id(x): x for x in tensors}
     for x in free:
         if (target := targets.get(id(x))) and x.is_raw and x.size >= _LARGE_INPUT and not (exact or x.integer):
-            targets[id(x)] = Format(target.fraction - 1, target.width - 1)
+            targets[id(x)] = Format(target.fraction - 1, target.width - (target.width >= _LEAST_TIGHT_WIDTH))
             if _fits(a, *result(), integer):
                 outcome, settled[id(x)] = result(), x.but()  # a copy, so that x keeps its last place for comparisons
             else:

@@ -55,3 +55,10 @@ def test_shares_of_an_input_far_out_of_range_fail_their_row(body, columns):
     with pytest.raises(RangeError) as failure:
         combine_outputs(model.plan, answers[:2])
     assert failure.value.rows == [1, 2, 3]
+
+
+@pytest.mark.parametrize("exact_rounding", [False, True])
+def test_a_large_input_may_lie_at_the_top_of_a_narrow_range(exact_rounding):
+    x = np.full((2, 1 << 15), 255 / 256, np.float32)
+    model = make_model("y = MatMul(x, w)", {"x": x}, {"w": f32(np.eye(1 << 15, 1) / 2)})
+    assert_like_onnx_runtime(model, {"x": x}, 2**-6, range=1, fraction_bits=8, exact_rounding=exact_rounding)
