@@ -68,7 +68,8 @@ def test_every_value_under_15_times_the_range_is_right_or_refused():
     np.testing.assert_allclose(caught.value.outputs["y"][answered], np.maximum(15 * x, 0)[answered], atol=0.01)
 
 
-def test_a_layer_that_wraps_the_word_is_refused():
+def test_a_layer_that_wraps_the_word_is_refused(monkeypatch):
+    monkeypatch.setattr("mpc_runtime.model.loading.check_noise", lambda *_: None)  # which would refuse it first
     x, weights = normal(200, 8), {"w": normal(8, 32) * 900}
     with pytest.raises(RangeError) as caught:
         run_securely(make_model("h = MatMul(x, w) y = Relu(h)", {"x": x}, weights), {"x": x}, ring=32, range=16)

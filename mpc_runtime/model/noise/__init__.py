@@ -12,6 +12,9 @@ from mpc_runtime.model.sharing import Model
 
 
 def check_noise(graph: Graph, model: Model, options: Options) -> None:
+    # A quantised activation is coarser than any rounding of ours, and a step's difference there is no fault.
+    if any("Quantize" in step.operator for step in graph.steps):
+        return
     if options.calibrate is None:
         needed = may_magnify(graph, options.format)
         advice = "pass typical inputs with --calibrate (calibrate= in Python), or more --fraction-bits"

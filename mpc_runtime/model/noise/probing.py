@@ -16,7 +16,8 @@ from mpc_runtime.engines.share import Share
 from mpc_runtime.errors import InputError, RangeError
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.options import Samples
-from mpc_runtime.model.plan import Plan, Port, Request
+from mpc_runtime.model.plan import MAX_CLEAR_ELEMENTS, Plan, Port, Request, within_limits
+from mpc_runtime.model.runner import estimate
 from mpc_runtime.model.sharing import FRACTIONS, Model, encode_inputs
 from mpc_runtime.ring.words import Ring, Words
 
@@ -24,6 +25,7 @@ from mpc_runtime.ring.words import Ring, Words
 _SWAMPED_SHARE, _ABSOLUTE, _RELATIVE = 0.25, 0.01, 0.05
 _LEAST_SIGNIFICANT_BITS = 16
 _ENOUGH_VALUES, _MOST_TRIALS = 64, 8
+_MOST_BYTES = 4 << 30
 TRIAL_SIZES = (4, 64, 224)  # for dynamic axes but the first, until one fits the model
 
 _Inputs = Mapping[str, ArrayLike]
@@ -54,6 +56,8 @@ def swamped_output(model: Model, samples: Samples | None) -> Swamped | None:
     plan, trials = model.plan, []
     for trial in _trials(model, samples, np.random.default_rng(0)):
         trials.append(trial)
+        if samples is not None and all(np.allclose(*pair, 0, _ABSOLUTE / 10) for pair in zip(*trial, strict=True)):
+            break
         if sum(x.size for steady, _ in trials for x in steady) >= _ENOUGH_VALUES or len(trials) == _MOST_TRIALS:
             break
     for index, port in enumerate(plan.outputs if trials else ()):
@@ -89,7 +93,8 @@ def _probes(plan: Plan, length: int, scale: float, random: np.random.Generator) 
     """Random inputs, and the same again as the client's rounding may leave them."""
 
     def pair(port: Port) -> tuple[Any, Any]:
-        shape = [size if isinstance(size, int) else length if axis else 1 for axis, size in enumerate(port.shape)]
+        sizes = (size if isinstance(size, int) else length if axis else 1 for axis, size in enumerate(port.shape))
+        shape = within_limits(list(sizes), MAX_CLEAR_ELEMENTS)
         if port.dtype == "str":
             return (np.full(shape, plan.texts[port.categories[0]] if port.categories else "", object),) * 2
         if port.integer or port.public:  # 1 is a valid token, class, length and mask
@@ -102,8 +107,12 @@ def _probes(plan: Plan, length: int, scale: float, random: np.random.Generator) 
 
 
 def _trial(model: Model, inputs: _Inputs, nearby: _Inputs, random: np.random.Generator) -> _Trial | None:
-    """None if the parties would refuse these inputs."""
-    steady = _outputs(model, *encode_inputs(model.plan, inputs), None)
+    """None if the parties would refuse these inputs, or if the run is too large."""
+    request, encoded = encode_inputs(model.plan, inputs)
+    cost = estimate(model.plan, PROTOCOLS["3pc"], request)
+    if cost.row_bytes * cost.slices > _MOST_BYTES:
+        return None
+    steady = _outputs(model, request, encoded, None)
     noisy = steady and _outputs(model, *encode_inputs(model.plan, nearby), random)
     return (steady, noisy) if steady and noisy else None
 
