@@ -51,7 +51,7 @@ class Files:
         for n in range(2):
             header = OutputShare(card, "0" * 32, "client", n, 0.1, 8, 1)
             container.write_file(folder / f"output{n}.share", header, encode_arrays(answers[n]))
-        facts = card.cluster, "m", card.version, request.to_bytes(), "dealer", new_unit_id(), 0, 0
+        facts = card.cluster, "m", card.version, request.to_bytes(), "dealer", new_unit_id(), 0, 0, "0" * 32
         recording = Recording(self.views["dealer"], Material(*facts))
         for frame in FRAMES:
             recording.send(frame)

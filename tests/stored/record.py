@@ -31,7 +31,9 @@ from tests.model.test_node_cases import has_fixed_point_meaning, is_right
 from tests.stored import layouts
 from tests.support import f32, make_model, onnx_runtime
 
-_BODY = "c = Conv(x, k, b) r = Relu(c) f = Flatten(r) z = Gemm(f, w, a) y = Sigmoid(z)"
+# It takes most of the protocols' primitives, so that the dealer's material for it does.
+_BODY = """c = Conv(x, k, b) r = Relu(c) f = Flatten(r) z = Gemm(f, w, a) s = Sigmoid(z) p = Mul(s, z) m = Abs(p)
+    g = Greater(z, s) u = Where(g, s, m) y = Softmax(u)"""
 _MOST_VALUES = 400  # in one operator's case
 
 

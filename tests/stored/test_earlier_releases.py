@@ -17,14 +17,14 @@ import mpc_runtime as mpc
 from mpc_runtime.data.ids import read_ids
 from mpc_runtime.data.journal import Journal
 from mpc_runtime.engines.protocols import PROTOCOLS
-from mpc_runtime.model.plan import Plan
+from mpc_runtime.model.plan import Plan, Request
+from mpc_runtime.model.recipe import recipe
 from mpc_runtime.model.report import check_model
 from mpc_runtime.model.sharing import Model
 from mpc_runtime.service import wire
-from mpc_runtime.service.formats import container, material, recipe
-from mpc_runtime.service.formats.headers import Material
+from mpc_runtime.service.formats import container
+from mpc_runtime.service.formats.headers import Material, StoredModel
 from mpc_runtime.service.party_pb2 import Call, Empty
-from mpc_runtime.service.trust.membership import Membership
 from tests.service.harness import eventually, free_address, raw_session
 from tests.stored import layouts
 
@@ -152,37 +152,25 @@ def test_a_cluster_serves_on_from_its_folders(fixture, folder, protocol, monkeyp
 
 
 def _upload_stored_material(folder):
-    """Whether this is the very code that made it. If not, both parties must refuse it."""
+    """Whether this release takes the steps that it was made for. If not, both parties must refuse it."""
     for party in (1, 0):
         (unit,) = (folder / f"party{party}").rglob("*.unit")
-        fits = mpc.inspect_file(unit).details["recipe"] == recipe.recipe()
+        fits = _fits(unit)
         refusal = ExitStack() if fits else pytest.raises(mpc.RefusedError, match="another release")
         with refusal, raw_session(folder / "dealer", party) as stream:
             wire.ask(stream, Call(add_material=Empty()), container.file_body(unit))
     return fits
 
 
-def test_stored_material_opens_whole_for_its_own_code_alone(fixture, folder, monkeypatch):
-    (unit,) = (folder / "2pc-dealer/party0").rglob("*.unit")
-    (header, body), view = container.open_file(unit, Material), Membership(folder / "2pc-dealer/party0").view
-    monkeypatch.setattr(time, "time", lambda: stored(fixture, "about.json")["time"])
-    monkeypatch.setattr(material, "recipe", lambda: header.recipe)
-    playback, left = material.Playback(view, 0, 0, unit), body.remaining
-    while left > 0:
-        left -= 4 + len(playback.receive()) + 16  # its length, the frame, and its tag
-    assert left == 0
-    monkeypatch.setattr(material, "recipe", lambda: "0" * 16)
-    with pytest.raises(mpc.RefusedError, match="another release"):
-        material.Playback(view, 0, 0, unit)
+def _fits(unit):
+    header = container.verified_header(unit, Material)
+    plan = container.verified_header(unit.parents[1].with_suffix(".model"), StoredModel).card.plan
+    return header.recipe == recipe(plan, Request.from_bytes(header.request))
 
 
-def test_the_recipe_follows_the_code_that_computes(tmp_path, monkeypatch):
-    def recipe_with(name, text):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(text)
-        return recipe.recipe.__wrapped__()
-
-    monkeypatch.setattr(recipe, "__file__", str(tmp_path / "service/formats/recipe.py"))
-    first = recipe_with("ops/smooth.py", b"a\n")
-    assert recipe_with("ops/smooth.py", b"a\r\n") == recipe_with("cli/root.py", b"b") == first
-    assert len({first, recipe_with("ops/smooth.py", b"b\n"), recipe_with("engines/assisted/party.py", b"")}) == 3
+def test_no_step_of_the_helper_changes_without_a_new_fixture(tmp_path):
+    with zipfile.ZipFile(max(FIXTURES, key=lambda fixture: stored(fixture, "about.json")["time"])) as archive:
+        archive.extractall(tmp_path)
+    assert _fits(next(tmp_path.rglob("*.unit"))), (
+        "dealers must deal again after this release; say so in the changelog, and run: python -m tests.stored.record"
+    )

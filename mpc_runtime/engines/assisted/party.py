@@ -53,9 +53,9 @@ class _Party:
 
 
 class Helper(_Party):
-    def __init__(self, ring: Ring, channel: Channel) -> None:
+    def __init__(self, ring: Ring, channel: Channel, new_key: Callable[[], bytes] = fresh_key) -> None:
         super().__init__(ring, channel)
-        choices_key, *keys = fresh_key(), fresh_key(), fresh_key()
+        choices_key, *keys = new_key(), new_key(), new_key()
         for evaluator, key in enumerate(keys):
             channel.send(evaluator, np.frombuffer(key + choices_key, np.uint8))
         channel.flush()

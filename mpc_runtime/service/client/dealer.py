@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from mpc_runtime.model.runner import LoadedModel
 
 MAX_UNITS = 1_000_000
-_MODELS_KEPT = 8
+_MODELS_KEPT, _RECIPES_KEPT = 8, 1024
 
 
 @dataclass(frozen=True)
@@ -132,15 +132,16 @@ class Dealer:
         self._connections, self._lock = connections, threading.Lock()
         self._parts: dict[str, Request] = {}
         self.model = lru_cache(_MODELS_KEPT)(self._fetch)
+        self._recipe = lru_cache(_RECIPES_KEPT)(self._find_recipe)
 
     def deal(self, lane: int, name: str, version: str, request: Request) -> int:
         """Make and upload one unit. Returns its size."""
         view, (_, model) = self._connections.membership.view, self.model(lane, name, version)
         check_memory(model.estimate(request).memory_bytes, usable_memory())
-        dealer, size = view.identity.certificate.name, 0
+        dealer, size, steps = view.identity.certificate.name, 0, self._recipe(lane, name, version, request.to_bytes())
         with self._lock, ExitStack() as cleanup:  # units must arrive in the order of their ids
             facts = view.cluster.id, name, version, request.to_bytes(), dealer, new_unit_id(), lane
-            links = {n: cleanup.enter_context(closing(Recording(view, Material(*facts, n)))) for n in EVALUATORS}
+            links = {n: cleanup.enter_context(closing(Recording(view, Material(*facts, n, steps)))) for n in EVALUATORS}
             model.run(Channel(links), request, {})
             for party in reversed(EVALUATORS):  # party 0 proposes a unit as soon as it has it
                 body = links[party].packed()
@@ -157,6 +158,11 @@ class Dealer:
                 self._parts[request_id] = request
                 return
         self.deal(lane, card.name, card.version, request)
+
+    def _find_recipe(self, lane: int, name: str, version: str, request: bytes) -> str:
+        from mpc_runtime.model.recipe import recipe
+
+        return recipe(self.model(lane, name, version)[0].plan, Request.from_bytes(request))
 
     def _fetch(self, lane: int, name: str, version: str) -> tuple[ModelCard, "LoadedModel"]:
         from mpc_runtime.model.runner import LoadedModel

@@ -96,7 +96,7 @@ class Material(Header, frozen=True, tag="material"):
     unit: str
     lane: int
     party: int
-    recipe: str = ""
+    recipe: str  # see model/recipe.py
     keys: tuple[bytes, ...] = ()
     signature: bytes = b""
 

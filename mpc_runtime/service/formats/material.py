@@ -17,7 +17,6 @@ from mpc_runtime.service.formats import container, sealing
 from mpc_runtime.service.formats.arrays import Body
 from mpc_runtime.service.formats.bundles import check_cluster
 from mpc_runtime.service.formats.headers import Material
-from mpc_runtime.service.formats.recipe import recipe
 from mpc_runtime.service.names import check_identifier
 from mpc_runtime.service.trust.certificates import DEALER
 from mpc_runtime.service.trust.membership import View
@@ -43,11 +42,6 @@ def check_material(view: View, header: Material, party: int, lane: int, source: 
     dealers = [each for each in view.cluster.certificates if (each.name, each.role) == (header.dealer, DEALER)]
     if not any(dealer.in_date and dealer.signed(header.statement, header.signature) for dealer in dealers):
         raise RefusedError(f"{source} was altered, or is not signed by a dealer that party {party} pins; deal again")
-    if header.recipe != recipe():
-        raise RefusedError(
-            f"{source} was made by another release than party {party} runs; install that release at the dealer, and "
-            "deal again"
-        )
     if int(check_identifier(header.unit, "unit id")[:16], 16) / 1e9 > time.time() + _CLOCK_SKEW_SECONDS:
         raise RefusedError(f"{source} is dated in the future; check the clocks of the dealer and party {party}")
 
@@ -61,7 +55,7 @@ class Recording:
 
     def __init__(self, view: View, unsigned: Material) -> None:
         key, wrapped = sealing.new_key(view.cluster.party_certificates(unsigned.party))
-        header = msgspec.structs.replace(unsigned, recipe=recipe(), keys=wrapped)
+        header = msgspec.structs.replace(unsigned, keys=wrapped)
         self._header = msgspec.structs.replace(header, signature=view.identity.sign(header.statement))
         self._cipher, self._context, self._frames = AESGCM(key), _context(header), 0
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115

@@ -44,7 +44,14 @@ class _Position(msgspec.Struct):
 def memory_needed(party: Party, loaded: Loaded, request: Request) -> int:
     """For the units that would be spent now. Refuses a request that the stock cannot serve."""
     series = party.stock.series(loaded.card.name, loaded.card.version)
-    units = _choose(loaded.card, request, series, {name: each.units() for name, each in series.items()})
+    try:
+        units = _choose(loaded.card, request, series, {name: each.units() for name, each in series.items()})
+    except MaterialError as error:
+        if count := party.stock.outdated(loaded.card.name, loaded.card.version):
+            raise MaterialError(
+                f"{error}. Another release dealt {count} more, whose steps are not this one's"
+            ) from None
+        raise
     costs = {name: loaded.model.estimate(series[name].request) for name in dict(units)}
     # A small unit cannot fill its buffers: they hold its messages, and about as much again from the dealer.
     sizes = {name: cost.memory_bytes - max(0, BUFFER_BYTES - 4 * cost.bytes_sent) for name, cost in costs.items()}
@@ -59,7 +66,7 @@ def spent(party: Party, card: ModelCard, request: Request, peer: Stream) -> Iter
         view, units = party.membership.view, list[tuple[Request, Link]]()
         for (series, unit), path in taken:
             link = Playback(view, party.number, party.settings.lane, path)
-            if (link.header.version, series_name(link.header.request), link.header.unit) != (
+            if (link.header.version, series_name(link.header.recipe, link.header.request), link.header.unit) != (
                 card.version,
                 series,
                 unit,

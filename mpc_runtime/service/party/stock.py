@@ -1,9 +1,10 @@
-"""An evaluator's unspent material: models/NAME/VERSION.material/SERIES/, with one series for each shape of request.
+"""An evaluator's unspent material: models/NAME/VERSION.material/SERIES/, with a series for each recipe and shape.
 
 A series has a mark. No unit at or below it is ever listed, read or accepted again, and it never falls.
 Beside each unit is a stamp: the time at which the system saw its file change. No copy of the file has that time.
 """
 
+import functools
 import hashlib
 import secrets
 import threading
@@ -14,12 +15,12 @@ from pathlib import Path
 
 from mpc_runtime.errors import RefusedError
 from mpc_runtime.model.plan import Request
+from mpc_runtime.model.recipe import recipe
 from mpc_runtime.service.files import PARTIAL_SUFFIX, read_small, storage_errors, write_atomically
 from mpc_runtime.service.formats import container
 from mpc_runtime.service.formats.headers import Material
 from mpc_runtime.service.formats.material import check_material
 from mpc_runtime.service.formats.reader import Reader
-from mpc_runtime.service.formats.recipe import recipe
 from mpc_runtime.service.names import check_identifier
 from mpc_runtime.service.party.logs import audit
 from mpc_runtime.service.party.store import ModelStore
@@ -30,8 +31,8 @@ from mpc_runtime.transport.scope import wait_until
 _REQUEST, _MARK, _STAMP = "request.json", "mark", ".stamp"
 
 
-def series_name(request: bytes) -> str:
-    return f"{recipe()}-{hashlib.sha256(request).hexdigest()[:32]}"
+def series_name(recipe: str, request: bytes) -> str:
+    return f"{recipe}-{hashlib.sha256(request).hexdigest()[:32]}"
 
 
 def _changed(path: Path) -> bytes:
@@ -90,17 +91,40 @@ class Stock:
     def __init__(self, membership: Membership, store: ModelStore, state: Path, lane: int) -> None:
         self._membership, self._store, self._state, self._lane = membership, store, state, lane
         self._free, self._busy = threading.Condition(), False
-        self._recipe = recipe()  # read now, before an upgrade can change the files under a running party
+        self._fitting_name = functools.cache(self._name_of_series)
+
+    def _name_of_series(self, name: str, version: str, request: bytes) -> str:
+        return series_name(recipe(self._store.card(name, version).plan, Request.from_bytes(request)), request)
+
+    def _stored(self, name: str, version: str) -> list[Series]:
+        return [
+            Series(path.parent) for path in sorted(self._store.material_folder(name, version).glob(f"*/{_REQUEST}"))
+        ]
 
     def series(self, name: str, version: str) -> dict[str, Series]:
-        found = sorted(self._store.material_folder(name, version).glob(f"{self._recipe}-*/{_REQUEST}"))
-        return {path.parent.name: Series(path.parent) for path in found}
+        """Those that this release can spend."""
+        return {
+            each.folder.name: each
+            for each in self._stored(name, version)
+            if each.folder.name == self._fitting_name(name, version, read_small(each.folder / _REQUEST))
+        }
+
+    def outdated(self, name: str, version: str) -> int:
+        """The units that it cannot. They stay, in case the parties go back."""
+        usable = self.series(name, version)
+        return sum(len(each.units()) for each in self._stored(name, version) if each.folder.name not in usable)
 
     def add(self, reader: Reader, dealer: str) -> None:
         header, body = container.unpack(reader, Material)
         check_material(self._membership.view, header, self._store.party, self._lane, reader.source)
         self._store.check_usable(header.model, header.version)
-        series = Series(self._store.material_folder(header.model, header.version) / series_name(header.request))
+        name = series_name(header.recipe, header.request)
+        if name != self._fitting_name(header.model, header.version, header.request):
+            raise RefusedError(
+                f"{reader.source} was made by another release, whose steps for this model are not party "
+                f"{self._store.party}'s; install the parties' release at the dealer, and deal again"
+            )
+        series = Series(self._store.material_folder(header.model, header.version) / name)
         if not (series.folder / _REQUEST).exists():
             write_atomically(series.folder / _REQUEST, [header.request])
         container.write_file(series.path(header.unit), header, container.rest_of(body))
