@@ -27,6 +27,8 @@ def exp(x: Secret) -> Secret:
     x = at_most(x, room(x) - 1)
     if math.ldexp(x.bounds.high, 3 - x.fraction) >= top:
         offset(x, -top / 8).non_negative().forbid()
+    else:  # a shorter table is cheaper
+        top = max(0, math.ceil(math.ldexp(x.bounds.high, 3 - x.fraction)))
     return evaluate(Curve(Decimal.exp, first, top + 1, 3, gated=True), x, result.fraction + 1)
 
 

@@ -16,6 +16,7 @@ from mpc_runtime.tensor.formats import BIT, Bounds
 from mpc_runtime.tensor.secret import Secret, Value
 
 _FEW = 64  # so many places are compared one by one
+_THRESHOLD_BYTES, _ROUNDS_SAVED = 40, 3  # by comparing a few indices with every place, from either end, at once
 
 
 def _between(bits: Secret) -> Secret:
@@ -33,6 +34,11 @@ def one_hot(indices: Secret, depth: int) -> Secret:
     """Along a new last axis. A long one is the outer product of two short ones, one for each digit of the index."""
     if depth < 1:
         raise ShapeError("an empty axis has no element to look up")
+    if 2 * depth * indices.size * _THRESHOLD_BYTES < _ROUNDS_SAVED * indices.context.engine.round_bytes:
+        bits = reached(indices, np.arange(-depth, depth + 1))
+        (1 - bits[..., 0] + bits[..., -1]).forbid()
+        places = _between(bits)
+        return (places[..., :depth] + places[..., depth:]).but(bounds=BIT)
     indices = _in_range(indices, depth)
     if depth <= _FEW:
         return _between(reached(indices, np.arange(depth + 1)))

@@ -1,6 +1,7 @@
 """Activations and periodic functions. Each is a curve where it bends, and its asymptotes elsewhere."""
 
 import math
+from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
@@ -69,11 +70,11 @@ _COSINE_OF_TURNS = Curve(lambda x: _sine(PI / 2 - 2 * PI * x), 0, 64, 6)
 _ARCTANGENT = Curve(_arctangent, -8, 24, 4)
 
 
-def _on(curve: Curve, x: Secret) -> Secret:
-    return evaluate(curve, x, min(x.context.format.fraction + 2, precision(x)))
+def _on(curve: Curve, x: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
+    return evaluate(curve, x, min(x.context.format.fraction + 2, precision(x)), resolution)
 
 
-def _rounded_on(curve: Curve, x: Secret, resolution: int = FULL_RESOLUTION) -> Secret:
+def _rounded_on(curve: Curve, x: Secret, resolution: int) -> Secret:
     kept = x.context.format.fraction
     return evaluate(curve, x, min(kept + 1, precision(x)), resolution, kept)
 
@@ -94,11 +95,12 @@ def _split_at(x: Secret, top: float) -> tuple[Secret, Secret, Secret]:
     return offset(below, top), excess, reached
 
 
-def _capped(curve: Curve, x: Secret) -> tuple[Secret, Secret]:
-    """x, or else a number near the start of the curve's last piece; and how far x lies past that."""
+def _capped(curve: Curve, x: Secret, read: Callable[[Curve, Secret, int], Secret] = _on) -> tuple[Secret, Secret]:
+    """The curve at x or near the start of its last piece, and how far x lies past that."""
     top = (curve.stop - 1) / 2**curve.fineness
     excess, below = parts_by_sign(_less(x, top), curve.fineness + 2)
-    return offset(below, top), excess
+    resolution = min(FULL_RESOLUTION, max(x.format.fraction, curve.fineness + 1))
+    return read(curve, offset(below, top), resolution), excess
 
 
 def _mirrored(curve: Curve, x: Secret, stretch: int = 1) -> Secret:
@@ -112,20 +114,20 @@ def _mirrored(curve: Curve, x: Secret, stretch: int = 1) -> Secret:
 
 
 def sigmoid(x: Secret) -> Secret:
-    return _on(_SIGMOID, _capped(_SIGMOID, x)[0])
+    return _capped(_SIGMOID, x)[0]
 
 
 def tanh(x: Secret) -> Secret:
-    return offset(_on(_TANH_PLUS_ONE, _capped(_TANH_PLUS_ONE, x)[0]), -1)
+    return offset(_capped(_TANH_PLUS_ONE, x)[0], -1)
 
 
 def erf(x: Secret) -> Secret:
-    return offset(_on(_ERF_PLUS_ONE, _capped(_ERF_PLUS_ONE, x)[0]), -1)
+    return offset(_capped(_ERF_PLUS_ONE, x)[0], -1)
 
 
 def mish(x: Secret) -> Secret:
-    capped, excess = _capped(_MISH, x)
-    return _rounded_on(_MISH, capped) + excess
+    bend, line = _capped(_MISH, x, _rounded_on)
+    return bend + line
 
 
 def gelu(x: Secret, tanh_form: bool = False) -> Secret:
