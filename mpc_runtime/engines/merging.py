@@ -31,7 +31,8 @@ def answers(engine: Engine, calls: Sequence[Call]) -> list[Any]:
     """What the engine gives for each call."""
     if len(calls) == 1:
         return _joined(engine, calls)
-    kinds, found = defaultdict(list), {}
+    kinds = defaultdict(list)
+    found: dict[int, Any] = {}
     for index, call in enumerate(calls):
         kinds[call.kind].append(index)
     for indices in kinds.values():

@@ -15,11 +15,11 @@ from mpc_runtime.ring.words import Ring
 RING = Ring(64)
 
 
-def spline_of_fixed_shares(protocol, gated):
+def spline_of_fixed_shares(protocol, gated, unread=0):
     rng = np.random.default_rng(0)
     table = RING.encode(rng.integers(-99, 99, (32, 3)), 0)
     table[-1] = 0
-    spline, shares = Spline(table, 11, gated), split(RING.encode(rng.integers(-9000, 9000, ELEMENTS), 0))
+    spline, shares = Spline(table, 11, gated, unread), split(RING.encode(rng.integers(-9000, 9000, ELEMENTS), 0))
 
     def work(party, channel):
         engine = protocol.engine(party, RING, channel)
@@ -30,20 +30,21 @@ def spline_of_fixed_shares(protocol, gated):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
-@pytest.mark.parametrize("gated", [True, False])
+@pytest.mark.parametrize(("gated", "unread"), [(True, 0), (False, 0), (True, 24)])
 @pytest.mark.parametrize("observer", [0, 1])
-def test_a_spline_shows_an_evaluator_uniform_bits(protocol, gated, observer):
-    assert view_is_uniform(protocol.parties, spline_of_fixed_shares(protocol, gated), observer)
+def test_a_spline_shows_an_evaluator_uniform_bits(protocol, gated, unread, observer):
+    assert view_is_uniform(protocol.parties, spline_of_fixed_shares(protocol, gated, unread), observer)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
 @pytest.mark.parametrize("observer", [0, 1])
-def test_thresholds_show_an_evaluator_uniform_bits(protocol, observer):
+def test_thresholds_and_narrow_relus_show_an_evaluator_uniform_bits(protocol, observer):
     shares = split(RING.encode(np.random.default_rng(0).integers(-9, 9, ELEMENTS), 0))
 
     def work(party, channel):
         engine = protocol.engine(party, RING, channel)
         x = Share(shares[party]) if party < 2 else engine.zeros((ELEMENTS,))
+        x = engine.relu(x, Cut(0, 20, narrow=True))
         return engine.release(engine.reached(x, Cut(0, 20), RING.encode([-1, 0, 0, 4], 0)))
 
     assert view_is_uniform(protocol.parties, work, observer)
