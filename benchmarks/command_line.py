@@ -17,7 +17,8 @@ from benchmarks.workloads import workload
 TABLE_COPIES = 50  # of the demo's 200 digits
 TOLERANCE = 1e-3
 HELP, INFER, START, DEPLOY = "--help", "infer, LeNet", "import and start LocalCluster", "share and deploy ResNet-50"
-REQUIRED_SECONDS = {HELP: 0.2, INFER: 0.6, START: 2.0, DEPLOY: 3.0}
+DEPLOY_COMMAND = "deploy, ResNet-50"
+REQUIRED_SECONDS = {HELP: 0.2, INFER: 0.6, START: 2.0, DEPLOY: 3.0, DEPLOY_COMMAND: 3.0}
 
 # In a fresh interpreter, so that the imports count. It serves until its input ends.
 SESSION = f"""
@@ -58,8 +59,9 @@ def time_session(workloads: Path | None, scratch: Path) -> dict[str, float]:
         folder, times = json.loads(session.stdout.readline())
         answer.unlink(missing_ok=True)
         infer = seconds("infer", Path(folder, "client"), "lenet", "--input", sample, "--output", answer)
+        deploy = seconds("deploy", Path(folder, "owner"), resnet.model, "--name", "again")
     np.testing.assert_allclose(np.load(answer), lenet.expected, atol=TOLERANCE)
-    return {HELP: seconds("--help"), **times, INFER: infer}
+    return {HELP: seconds("--help"), **times, INFER: infer, DEPLOY_COMMAND: deploy}
 
 
 def time_table(scratch: Path) -> dict[str, float]:

@@ -70,8 +70,10 @@ def _prepare(
     path: Path, name: str | None, formats: Given, inputs: Given, description: Given, progress: terminal.Progress
 ) -> tuple["Model", str, dict[str, Any]]:
     from mpc_runtime.cli import arguments
+    from mpc_runtime.ring.process import reuse_freed_memory
     from mpc_runtime.service.names import safe_name
 
+    reuse_freed_memory()  # the weights pass through several copies
     files = arguments.input_files(inputs, arguments.describe(description))
     with terminal.stage(progress, "loading"):
         loaded = arguments.load(path, formats, files)
