@@ -1,5 +1,7 @@
 """The top command, its list of subcommands, and shell completion."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -59,6 +61,7 @@ def root() -> None:
 
 def main() -> None:
     forbid_core_dumps()
+    atexit.register(gc.freeze)  # collecting the libraries' objects would only delay the exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ID may not fit the terminal's encoding
     root.main(prog_name=PROGRAM, complete_var=COMPLETION_VARIABLE)

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from mpc_runtime.errors import BusyError, InputError, PartyError
 from mpc_runtime.transport.scope import wait_until
@@ -111,7 +111,7 @@ class Admission:
             for other in queue:
                 alike = other is not ticket and type(other) is type(ticket) and other.kind == ticket.kind
                 if alike and other.memory_bytes <= room and other.suits(batch):
-                    batch.append(other)
+                    batch.append(cast(_T, other))
                     room -= other.memory_bytes
             return batch
         finally:
