@@ -74,7 +74,7 @@ def rehearse(model: Model, protocol: Protocol, request: Request) -> list[list[Ev
     """Each party's events."""
     estimate(model.plan, protocol, request)  # refuses what no party would run
     compile_kernels(protocol, Ring(model.plan.ring))
-    stored = split_weights(model, protocol)
+    stored = [{name: np.asarray(words) for name, words in held.items()} for held in split_weights(model, protocol)]
     parties = [LoadedModel(model.plan, protocol, party, arrays) for party, arrays in enumerate(stored)]
     zeros = {name: np.zeros(shape, Ring(model.plan.ring).dtype) for name, shape in request.shapes.items()}
     events = _run(parties, request, zeros)
