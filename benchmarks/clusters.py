@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import mpc_runtime as mpc
-from benchmarks.processes import reset_peaks, resident_mib
+from benchmarks.processes import cpu_seconds, reset_peaks, resident_mib
 from benchmarks.results import Setting
 
 _ROOT = Path(__file__).parents[1]
 _PROJECT = "mpc-benchmark"
 _MOST_GROWTH = 1.25
+_COMPILING_SECONDS = 4  # a party that loads its kernels from the cache starts in less
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Parties:
 def _processes(protocol: str) -> Iterator[Parties]:
     with mpc.LocalCluster(protocol) as cluster:
         cluster.wait()
+        if cpu_seconds(cluster.pids) > _COMPILING_SECONDS * cluster.parties:  # the compiler's memory would count
+            for party in range(cluster.parties):
+                cluster.start_party(party)
+            cluster.wait()
         yield Parties(cluster.folder, cluster.pids)
 
 

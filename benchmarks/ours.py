@@ -79,7 +79,7 @@ def _through(via: str, parties: Parties, work: Workload, repeats: int | None, pr
             return next(iter(answer.outputs.values())), answer.stats.bytes_sent, answer.stats.rounds
 
         result = _timed(request, parties, work, repeats)
-        if profile:
+        if profile and result.seconds < _LONGEST_SECONDS / _FEWEST_RUNS:  # the client's part of a slower one is slight
             runs = range(_FEWEST_RUNS if result.seconds < _AIM_SECONDS / _FEWEST_RUNS else 1)
             result.parties_seconds = statistics.median(
                 model.infer(inputs, profile=True).profile.total.seconds for _ in runs
