@@ -42,7 +42,6 @@ class Cost:
 
 def prepare_process(threads: int, protocol: Protocol = PROTOCOLS["3pc"]) -> None:
     """Once, as a party starts."""
-    process.run_without_preemption()
     for bits in (64, 32):
         compile_kernels(protocol, Ring(bits))
     process.use_threads(threads)

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 import platform
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -44,12 +43,6 @@ def in_parallel(work: Callable[[slice], None], size: int, grain: int) -> None:
             work(span)
         else:
             future.result()
-
-
-def run_without_preemption() -> None:
-    """Let a thread that wakes wait its turn. gRPC's threads would otherwise interrupt a kernel for every frame."""
-    with suppress(AttributeError, OSError):  # only Linux has the policy, and a sandbox may refuse it
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def reuse_freed_memory() -> None:

@@ -28,8 +28,11 @@ def main(folder: str, options: str = "{}") -> int:
     reuse_freed_memory()  # before any thread gets a heap of its own
     if owner := settings.pop("owner_pid", None):
         threading.Thread(target=_die_with, args=(owner, settings.pop("scratch", None)), daemon=True).start()
+    from mpc_runtime.service.party.scheduling import scheduling
     from mpc_runtime.service.party.serve import serve_party
 
+    if cores := settings.pop("own_cores", None):
+        scheduling.keep_light_work_on(cores)
     try:
         serve_party(folder, **settings)
     except MpcError as error:

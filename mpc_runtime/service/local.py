@@ -123,8 +123,11 @@ class LocalCluster:
         """Start a party again, perhaps with other settings."""
         self.stop_party(party, lane)
         folder, settings = self.folder / f"party{party}", {**self._settings, **settings, "lane": lane}
-        state = state_folder(folder, load_settings(folder, **settings))
-        options = json.dumps({**settings, "owner_pid": os.getpid(), "scratch": self._scratch}, default=os.fspath)
+        chosen = load_settings(folder, **settings)
+        state = state_folder(folder, chosen)
+        local: dict[str, Any] = {"owner_pid": os.getpid(), "scratch": self._scratch}
+        local["own_cores"] = _own_cores(party, chosen.threads) if self.parties > 1 else []
+        options = json.dumps(settings | local, default=os.fspath)
         # A fresh interpreter never imports the caller's script, and its own session keeps it out of reach of Ctrl-C.
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)  # noqa: PTH100
         package_root = str(Path(__file__).parents[2])
@@ -175,6 +178,13 @@ class LocalCluster:
 
             members = [self.owner, self.client, *self.clients.values()]
             cleanup.enter_context(dealing_for(members, self.folder / "dealer", self.wait))
+
+
+def _own_cores(party: int, threads: int) -> list[int]:
+    """The evaluators always compute at the same time, so each does better on its own half of the cores."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    half = len(cores) // 2
+    return cores[party * half : (party + 1) * half] if party in EVALUATORS and threads <= half else []
 
 
 def _reserve_port(cleanup: ExitStack) -> str:

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -201,6 +203,19 @@ def test_party_0_gets_a_fresh_seed_and_party_1_only_masked_words(cluster, monkey
     assert not (first.body_size or third.body_size or second.infer.seeds or fourth.infer.seeds)
     assert first.infer.seeds["x"] != third.infer.seeds["x"] and second.body != fourth.body
     assert first.infer.seeds["x"] not in second.SerializeToString() and bytes(8) not in second.body[8:]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the policies")
+def test_scheduling_follows_the_size_of_requests(cluster):
+    model, cores = cluster.deploy(mlp()), os.sched_getaffinity(0)
+    model.infer(rows(8000))
+    assert [(os.sched_getscheduler(pid), os.sched_getaffinity(pid)) for pid in cluster.pids] == [
+        (os.SCHED_BATCH, cores)
+    ] * 3
+    model.infer(rows())
+    assert [os.sched_getscheduler(pid) for pid in cluster.pids] == [os.SCHED_OTHER] * 3
+    first, second, helper = map(os.sched_getaffinity, cluster.pids)
+    assert helper == cores and (len(cores) == 1 or not first & second)
 
 
 def test_grpc_health_check(cluster):

@@ -16,6 +16,7 @@ from mpc_runtime.service.party.catalog import Catalog
 from mpc_runtime.service.party.context import Party
 from mpc_runtime.service.party.joint import JointRequests
 from mpc_runtime.service.party.ledger import EVERY_CLIENT, Ledger
+from mpc_runtime.service.party.scheduling import scheduling
 from mpc_runtime.service.party.submissions import Submissions
 from mpc_runtime.service.party_pb2 import Call, Cap, Progress, Reply, Start, Usage
 from mpc_runtime.service.trust.certificates import DEALER, ROLES, Certificate
@@ -142,4 +143,5 @@ def change_catalog(catalog: Catalog, stream: Stream, call: Call, owner: str | No
     step = steps.get(call.WhichOneof("action"))
     if step is None:
         raise RefusedError("a party got a call that it does not know; check that all run the same release")
+    scheduling.expect(heavy=True)
     return step()
