@@ -8,14 +8,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from mpc_runtime.engines.protocol import Protocol
+from mpc_runtime.engines.protocol import HELPER, Protocol
 from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.network import Network
 from mpc_runtime.model.onnx_file import Source
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.plan import Request
-from mpc_runtime.model.rehearsal import HELPER, Event, rehearse
+from mpc_runtime.model.rehearsal import Event, rehearse
 from mpc_runtime.model.report import sample_request
 from mpc_runtime.model.sharing import Model
 from mpc_runtime.transport.grpc_options import WINDOW_BYTES

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol
+from mpc_runtime.engines.protocol import EVALUATORS, HELPER, Arrays, Protocol
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.engines.warm_up import compile_kernels
 from mpc_runtime.model.plan import Request
@@ -18,7 +18,6 @@ from mpc_runtime.model.sharing import Model, split_weights
 from mpc_runtime.ring.words import Ring
 from mpc_runtime.transport.channel import Channel, Link
 
-HELPER = EVALUATORS
 _REPEAT_SECONDS = 1  # a run this short is worth repeating with warm caches
 
 

@@ -12,7 +12,7 @@ from enum import IntEnum, auto
 from typing import Any
 
 import grpc
-from grpc._cython import cygrpc
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
 from mpc_runtime.transport.grpc_options import Options
 
