@@ -98,6 +98,9 @@ def _reads_positions(node: Node, values: Mapping[int, Value], rank: int, axis: i
         longest = np.broadcast_to(0, [MAX_ELEMENTS if each == axis else 1 for each in range(rank)])
         bounds: list[Any] = [None if value is None else values[value] for value in node.inputs[1:]]
         return onnx_slice(longest, *bounds, **node.attributes).shape[axis] != MAX_ELEMENTS
+    if node.operator == "GatherElements" and axis != node.attributes.get("axis", 0) % rank:
+        table = values[cast(int, node.inputs[0])]  # each row reads its own line of it
+        return not isinstance(table, Secret) or table.origin is Origin.NONE
     if node.operator in _SCATTERS:  # fixed indices name some rows and not the others
         indices = values[cast(int, node.inputs[1])]
         return not isinstance(indices, Secret) or indices.origin is Origin.NONE

@@ -37,6 +37,7 @@ MIXED = {
     "scaled if it is large": f"{ROWS} big = Greater(n, i5) f = Cast<to=1>(big) y = Mul(x, f)",
     "with an embedding of each position": f"{ROWS} p = Slice(table, i0, n) y = Add(x, p)",
     "with counted positions": f"{ONES} p = CumSum(ones, zero) y = Add(x, p)",
+    "picking from its own line": "b = Less(x, one) i = Cast<to=7>(b) y = GatherElements<axis=1>(table, i)",
     "cut off": "y = Slice(x, i0, i5)",
     "triangular": "y = Trilu(x)",
     "folded in two": "h = Reshape(x, halves) p = Softmax<axis=1>(h) y = Reshape(p, fours)",
