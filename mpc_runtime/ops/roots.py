@@ -33,7 +33,9 @@ from mpc_runtime.tensor.secret import Secret
 QUICK_RESOLUTION = 16  # of a mantissa: comparing no more bits than these takes a round less
 _ROUNDING_SLACK = 4  # last places by which what should be zero may have been rounded below it
 _RADIX = 4  # choices in each stage of the search for an exponent
-_STAGED_BITS = 3 << 20  # compared by a search in one stage, above which several cost less
+_FEWEST_STAGED_PLACES = 15  # with fewer, the stages' products cost about what they save
+_STAGED_BYTES = 1 << 20  # that stages must save, to pay for their rounds
+_DEARER_PRODUCTS = 8  # times as many without a helper, where a small product sends far more than its share
 _MARGIN_BITS = 6  # compared under a later stage's lowest threshold
 
 
@@ -70,8 +72,9 @@ class _Term:
 
 def _strides(x: Secret, places: int) -> list[int]:
     """How many powers of four lie between the thresholds of each stage. Stages save bytes, and cost rounds."""
-    strides = [1]
-    if places > 2 * _RADIX and x.size * places * x.bounds.width > _STAGED_BITS:
+    strides, saved = [1], x.size * (places - 12) * x.bounds.width // 2  # a threshold costs half a byte for each bit
+    needed = _STAGED_BYTES * (1 if x.context.engine.round_bytes else _DEARER_PRODUCTS)
+    if places >= _FEWEST_STAGED_PLACES and saved > needed:
         while places > (_RADIX + 1) * strides[0]:
             strides.insert(0, _RADIX * strides[0])
     return strides

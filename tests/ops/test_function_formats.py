@@ -77,7 +77,7 @@ def test_formats_that_fit_the_values(name, bits, exponent, product, length, larg
     x = np.ldexp(np.rint(np.ldexp(x, given_format.fraction)), -given_format.fraction)
     expected = truth(x)
     scale = max(abs(expected).max(), 1)
-    with mock.patch.object(roots, "_STAGED_BITS", 0 if large else roots._STAGED_BITS):
+    with mock.patch.object(roots, "_STAGED_BYTES", 0 if large else roots._STAGED_BYTES):
         got = simulate(function, x, bits, given_format, format_for(np.array(scale), bits // 2), product * bits // 4)
     assert abs(got - expected).max() <= (3e-2 if bits == 32 else 3e-4) * scale
 

@@ -68,7 +68,7 @@ def test_error_bound_holds_over_the_whole_range(name):
 def test_large_tensors_keep_the_same_bounds(name, product):
     """Their exponents are found in stages, whose thresholds are the powers of four."""
     body, x, truth, absolute, relative = FUNCTIONS[name]
-    x = np.concatenate([x, on_grid(np.outer(4.0 ** np.arange(-6, 8), np.linspace(0.93, 1.01, 400)).ravel())])
+    x = np.concatenate([x, on_grid(np.outer(4.0 ** np.arange(-6, 8), np.linspace(0.93, 1.01, 1000)).ravel())])
     body = f"h = Mul(x, w) {body.replace('(x', '(h')}" if product else body
     got = run(body, weights={"w": np.float64(1)} if product else None, x=x)
     np.testing.assert_allclose(got, truth(x), relative, absolute)
@@ -118,8 +118,8 @@ def test_outside_the_domain_only_that_row_fails(body, good, bad):
 
 @pytest.mark.parametrize("name", ["Log", "Sqrt"])
 def test_in_a_large_tensor_only_that_row_fails(name):
-    x = np.ones((4, 2000))
-    x[1, 7], x[2, 1999] = -0.001, -32768
+    x = np.ones((4, 4000))
+    x[1, 7], x[2, 3999] = -0.001, -32768
     with pytest.raises(RangeError) as failure:
         run(f"y = {name}(x)", x=x)
     assert failure.value.rows == [1, 2]
