@@ -35,7 +35,7 @@ from mpc_runtime.model.options import Options
 from mpc_runtime.model.report import sample_request
 
 NETWORKS = ["1Gbit,1ms", "100Mbit,40ms"]
-WORKLOADS = ["lenet_b1", "lenet_b128", "matmul"]
+WORKLOADS = ["lenet_b1", "lenet_b128", "matmul", "mlp", "generator", "vgg"]
 MOST_OVER_BOUND = 1.25
 MOST_PREDICTION_ERROR = 0.25
 _REPEAT_SECONDS = 1

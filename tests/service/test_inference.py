@@ -208,7 +208,7 @@ def test_party_0_gets_a_fresh_seed_and_party_1_only_masked_words(cluster, monkey
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the policies")
 def test_scheduling_follows_the_size_of_requests(cluster):
     model, cores = cluster.deploy(mlp()), os.sched_getaffinity(0)
-    model.infer(rows(8000))
+    model.infer(rows(20_000))
     assert [(os.sched_getscheduler(pid), os.sched_getaffinity(pid)) for pid in cluster.pids] == [
         (os.SCHED_BATCH, cores)
     ] * 3

@@ -27,7 +27,7 @@ from mpc_runtime.service.party.context import Party
 from mpc_runtime.service.party.health import diagnose
 from mpc_runtime.service.party.ledger import Ledger
 from mpc_runtime.service.party.loaded import Loaded
-from mpc_runtime.service.party.scheduling import HEAVY_BYTES, scheduling
+from mpc_runtime.service.party.scheduling import is_heavy, scheduling
 from mpc_runtime.service.party_pb2 import Call, Empty, Reply, Start, Traffic
 from mpc_runtime.service.traffic import open_channel, traffic_of
 from mpc_runtime.service.trust.cluster import EVALUATORS
@@ -204,7 +204,7 @@ def _compute(
         links[1] = ReportingLink(streams[1], lambda: report(min(channel.rounds, job.rounds), job.rounds))
     channel = open_channel(links, job.start.profile)
     busy = bool(party.running or job.start.members)
-    scheduling.expect(heavy=busy or job.loaded.model.estimate(job.request).bytes_sent > HEAVY_BYTES)
+    scheduling.expect(heavy=busy or is_heavy(job.loaded.model.estimate(job.request)))
     with ExitStack() as records:
         for start in job.start.members or [job.start]:
             records.enter_context(_recorded(party, job, start, channel))

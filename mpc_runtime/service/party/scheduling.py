@@ -11,7 +11,14 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-HEAVY_BYTES = 4 << 20  # sent by all parties for one request
+from mpc_runtime.model.runner import Cost
+
+_HEAVY_BYTES_A_ROUND = 1 << 20
+_HEAVY_BYTES = 64 << 20
+
+
+def is_heavy(cost: Cost) -> bool:
+    return cost.bytes_sent > min(_HEAVY_BYTES, cost.rounds * _HEAVY_BYTES_A_ROUND)
 
 
 class Scheduling:
