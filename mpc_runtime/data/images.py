@@ -118,5 +118,6 @@ def _eight_bits(image: Image.Image, tiff_tags: Mapping[int, Any]) -> Image.Image
     levels = np.asarray(image)
     if tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO:
         levels = white - levels
-    visible = np.where(levels == image.info.get("transparency", -1), white, levels)
-    return Image.fromarray(np.rint(visible * np.float32(255 / white)).astype(np.uint8))
+    if "transparency" in image.info:
+        levels = np.where(levels == image.info["transparency"], white, levels)
+    return Image.fromarray(np.rint(levels * np.float32(255 / white)).astype(np.uint8))

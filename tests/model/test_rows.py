@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import RangeError
@@ -80,24 +79,25 @@ def test_an_output_of_weights_alone_makes_one_verdict_stand_for_all_rows():
     assert separation(load_model(source, Options()).plan, Request({"x": (1, 4)}), 7) is Separation.ANSWERS
 
 
-class Recurrent(torch.nn.Module):
-    def __init__(self, kind, **options):
-        super().__init__()
-        self.layer = kind(4, 3, batch_first=True, **options)
-
-    def forward(self, x):
-        outputs, state = self.layer(x)
-        return torch.cat([outputs[:, -1], (state[0] if isinstance(state, tuple) else state)[-1]], 1)
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [(torch.nn.LSTM, {}), (torch.nn.LSTM, {"num_layers": 2, "bidirectional": True}), (torch.nn.GRU, {})],
+    [("LSTM", {}), ("LSTM", {"num_layers": 2, "bidirectional": True}), ("GRU", {})],
 )
 def test_recurrent_models_keep_rows_apart(tmp_path, kind, options):
+    torch = pytest.importorskip("torch")
+
+    class Recurrent(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = getattr(torch.nn, kind)(4, 3, batch_first=True, **options)
+
+        def forward(self, x):
+            outputs, state = self.layer(x)
+            return torch.cat([outputs[:, -1], (state[0] if isinstance(state, tuple) else state)[-1]], 1)
+
     torch.manual_seed(0)
-    module, x, path = Recurrent(kind, **options), f32(rng.normal(size=(3, 2, 4))), tmp_path / "model.onnx"
+    module, x, path = Recurrent(), f32(rng.normal(size=(3, 2, 4))), tmp_path / "model.onnx"
     names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "n"}, "y": {0: "n"}}}
     torch.onnx.export(module, (torch.from_numpy(x),), path, dynamo=False, **names)
     plan = load_model(path, Options()).plan
