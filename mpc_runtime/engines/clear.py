@@ -30,6 +30,7 @@ class DryEngine(Engine):
         return result
 
     def _charge_cut(self, traffic: Traffic, x: Share, cut: Cut) -> Share:
+        assert cut.shift + cut.width <= self.ring.bits
         self.guard.watch(x.size, cut)
         return self._charge(traffic, self.zeros(x.shape))
 
@@ -73,7 +74,7 @@ class DryEngine(Engine):
         return self._charge_cut(self._tariff.widen(x, cut), x, cut)
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
-        return self._charge(self._tariff.non_negative(x, cut), self.zeros(x.shape))
+        return self._charge_cut(self._tariff.non_negative(x, cut), x, Cut(cut.shift, cut.width))
 
     def reached(self, x: Share, cut: Cut, thresholds: Words) -> Share:
         before, traffic = self.traffic, self._tariff.reached(x, cut, len(thresholds))

@@ -118,7 +118,8 @@ def argmax(x: Secret, axis: int, last: bool = False) -> Secret:
     index = x.lift(np.broadcast_to(positions, x.shape)).but(origin=x.origin)
     x = comparable(x).verify()
     while (length := x.shape[axis]) > 1:
-        if (size := group_size(x, x.size // length, length, level_rounds=6)) > 2:
+        roomy = (x.bounds + -x.bounds).width <= x.context.engine.ring.bits  # a contest makes no room for differences
+        if roomy and (size := group_size(x, x.size // length, length, level_rounds=6)) > 2:
             groups = [in_groups(move_axis(each, axis, -1), size) for each in (x, index)]
             found = [move_axis(each, -1, axis) for each in at_largest(groups[0], groups[size == length :], last)]
             x, index = found[0], found[-1]

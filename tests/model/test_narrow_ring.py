@@ -58,6 +58,13 @@ def test_one_format_by_hand(options):
     assert_like_onnx_runtime(model, {"x": X}, 1e-2, ring=32, **options)
 
 
+@pytest.mark.parametrize("operator", ["ArgMax", "ArgMin", "Hardmax"])
+def test_the_place_of_the_largest_of_products_that_fill_the_word(operator):
+    x = {"x": f32([[3, -100, 100, 7, 99, -2], [-120, 0, 5, 120, -119, 4]])}
+    model = make_model(f"h = MatMul(x, w) y = {operator}<axis=1>(h)", x, {"w": f32(np.eye(6))})
+    assert_like_onnx_runtime(model, x, ring=32, range=128)
+
+
 def test_every_value_under_15_times_the_range_is_right_or_refused():
     x = f32(np.linspace(-15.9, 15.9, 2001))[:, None]
     model = make_model("h = MatMul(x, w) y = Relu(h)", {"x": x}, {"w": f32([[15]])})
