@@ -21,7 +21,7 @@ class Cut:
 
     Dropping the low bits rounds at random, without bias, by less than 1.5 units; by less than 1 if the share is not
     spread. With `rows`, the tensor is that many equal runs, and the guard fails each run in which a result is wrong
-    because the number did not fit.
+    because the number did not fit. A checked cut that drops bits needs a width of 3, or rounding could fail it.
     """
 
     shift: int
