@@ -127,6 +127,10 @@ class Protocol(ABC):
         """Shares of a weight that is no operand, for the evaluators that hold weights."""
         return split(words)
 
+    def with_fixed_keys(self) -> "Protocol":
+        """A dealer that always sends the same stream. Its masks hide nothing, and must only ever reach a digest."""
+        raise NotImplementedError
+
     def compile_rare_kernels(self) -> None:  # noqa: B027
         """Those that small operands do not reach."""
 

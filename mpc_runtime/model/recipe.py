@@ -5,29 +5,11 @@ keys, and its stream is hashed. Releases that agree on the digest make the same 
 """
 
 import hashlib
-import itertools
 
-import numpy as np
-
-from mpc_runtime.engines.assisted.party import Helper
-from mpc_runtime.engines.assisted.protocol import Dealt
-from mpc_runtime.engines.base import Engine
-from mpc_runtime.engines.protocol import EVALUATORS, HELPER
+from mpc_runtime.engines.protocol import EVALUATORS, HELPER, Protocol
 from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.runner import LoadedModel
-from mpc_runtime.ring.prg import KEY_BYTES
-from mpc_runtime.ring.words import Ring
 from mpc_runtime.transport.channel import Channel
-
-
-class _WithFixedKeys(Dealt):
-    """Its masks hide nothing, and only ever reach a digest."""
-
-    def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
-        from mpc_runtime.engines.assisted.engine import AssistedEngine
-
-        keys = (number.to_bytes(KEY_BYTES) for number in itertools.count(1))
-        return AssistedEngine(Helper(ring, channel, keys.__next__))
 
 
 class _Digest:
@@ -44,9 +26,9 @@ class _Digest:
         raise AssertionError("the helper receives nothing")
 
 
-def recipe(plan: Plan, request: Request) -> str:
+def recipe(plan: Plan, protocol: Protocol, request: Request) -> str:
     """It costs as much as dealing one unit."""
     links = {party: _Digest() for party in range(EVALUATORS)}
-    helper = LoadedModel(plan, _WithFixedKeys(), HELPER, {"seed": np.zeros(KEY_BYTES, np.uint8)})
+    helper = LoadedModel(plan, protocol.with_fixed_keys(), HELPER, {})
     helper.run(Channel(links), request, {})
     return hashlib.sha256(b"".join(link.hash.digest() for link in links.values())).hexdigest()[:32]

@@ -5,6 +5,7 @@ import pytest
 from harness import assert_right, mlp, rows
 
 import mpc_runtime as mpc
+from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.model import recipe
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.operators.registry import OPERATORS, Operator
@@ -17,9 +18,9 @@ def test_the_recipe_sees_a_change_between_two_primitives(monkeypatch):
     """The parties would send messages of the very same sizes, and get another answer."""
     source = make_model("h = Mul(x, x) n = Neg(h) y = Relu(n)", {"x": f32(np.ones((2, 2)))})
     plan, request = load_model(source, Options()).plan, Request({"x": (2, 2)})
-    recipes = [recipe.recipe(plan, request) for _ in range(2)]
+    recipes = [recipe.recipe(plan, PROTOCOLS["2pc-dealer"], request) for _ in range(2)]
     monkeypatch.setitem(OPERATORS, "Neg", [Operator(lambda x: -x[:, ::-1])])
-    assert recipes[0] == recipes[1] != recipe.recipe(plan, request)
+    assert recipes[0] == recipes[1] != recipe.recipe(plan, PROTOCOLS["2pc-dealer"], request)
 
 
 def test_material_for_other_steps_is_refused_and_kept(monkeypatch):

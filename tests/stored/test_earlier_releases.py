@@ -165,7 +165,7 @@ def _upload_stored_material(folder):
 def _fits(unit):
     header = container.verified_header(unit, Material)
     plan = container.verified_header(unit.parents[1].with_suffix(".model"), StoredModel).card.plan
-    return header.recipe == recipe(plan, Request.from_bytes(header.request))
+    return header.recipe == recipe(plan, PROTOCOLS["2pc-dealer"], Request.from_bytes(header.request))
 
 
 def test_no_step_of_the_helper_changes_without_a_new_fixture(tmp_path):

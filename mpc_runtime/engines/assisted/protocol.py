@@ -1,5 +1,6 @@
 """`3pc`, where the helper is a live third party, and `2pc-dealer`, where it has run beforehand."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -57,3 +58,17 @@ class Dealt(ThreeParty):
     def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
         channel.counted = party != HELPER
         return super().engine(party, ring, channel)
+
+    def with_fixed_keys(self) -> Protocol:
+        return _FixedKeys()
+
+
+class _FixedKeys(Dealt):
+    def load_operands(self, party: int, ring: Ring, shapes: Mapping[str, Shape], stored: Arrays) -> Weights:
+        return super().load_operands(HELPER, ring, shapes, {"seed": np.zeros(KEY_BYTES, np.uint8)})
+
+    def engine(self, party: int, ring: Ring, channel: Channel) -> Engine:
+        from mpc_runtime.engines.assisted.engine import AssistedEngine
+
+        keys = (number.to_bytes(KEY_BYTES) for number in itertools.count(1))
+        return AssistedEngine(Helper(ring, channel, keys.__next__))

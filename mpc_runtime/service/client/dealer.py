@@ -162,7 +162,8 @@ class Dealer:
     def _find_recipe(self, lane: int, name: str, version: str, request: bytes) -> str:
         from mpc_runtime.model.recipe import recipe
 
-        return recipe(self.model(lane, name, version)[0].plan, Request.from_bytes(request))
+        card, _ = self.model(lane, name, version)
+        return recipe(card.plan, protocol_named(card.protocol), Request.from_bytes(request))
 
     def _fetch(self, lane: int, name: str, version: str) -> tuple[ModelCard, "LoadedModel"]:
         from mpc_runtime.model.runner import LoadedModel

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpc_runtime.engines.protocols import protocol_named
 from mpc_runtime.errors import RefusedError
 from mpc_runtime.model.plan import Request
 from mpc_runtime.model.recipe import recipe
@@ -94,7 +95,8 @@ class Stock:
         self._fitting_name = functools.cache(self._name_of_series)
 
     def _name_of_series(self, name: str, version: str, request: bytes) -> str:
-        return series_name(recipe(self._store.card(name, version).plan, Request.from_bytes(request)), request)
+        card = self._store.card(name, version)
+        return series_name(recipe(card.plan, protocol_named(card.protocol), Request.from_bytes(request)), request)
 
     def _stored(self, name: str, version: str) -> list[Series]:
         return [
@@ -115,6 +117,8 @@ class Stock:
         return sum(len(each.units()) for each in self._stored(name, version) if each.folder.name not in usable)
 
     def add(self, reader: Reader, dealer: str) -> None:
+        if not self._membership.cluster.has_dealer:
+            raise RefusedError(f"this cluster runs {self._membership.cluster.protocol}, which takes no material")
         header, body = container.unpack(reader, Material)
         check_material(self._membership.view, header, self._store.party, self._lane, reader.source)
         self._store.check_usable(header.model, header.version)
