@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.ops.comparison import amax
+from mpc_runtime.ops.rounding import round_to_format
 from mpc_runtime.ops.shape import join, slice_along
 from mpc_runtime.tensor import arithmetic
 from mpc_runtime.tensor.secret import Secret
@@ -27,12 +28,17 @@ def reduce_min(x: Secret, axes: Sequence[int]) -> Secret:
     return -reduce_max(-x, axes)
 
 
+def times(a: Secret, b: Secret) -> Secret:
+    """For a chain of products. Random rounding would turn a zero into a last place, which later factors magnify."""
+    return round_to_format(a * b)
+
+
 def prod(x: Secret, axes: Sequence[int]) -> Secret:
     def multiply_halves(x: Secret) -> Secret:
         if not x.shape[-1]:
             return x.sum(-1, keepdims=True) + 1
         while half := x.shape[-1] // 2:
-            products = x[..., :half] * x[..., half : 2 * half]
+            products = times(x[..., :half], x[..., half : 2 * half])
             x = join([products, x[..., 2 * half :]], -1) if x.shape[-1] % 2 else products
         return x
 

@@ -57,15 +57,18 @@ def split_bits(x: Secret, bits: int) -> tuple[Secret, Secret]:
     return high, x.derive(x.share.plus(high.share, bits, subtract=True), Bounds(0, (1 << bits) - 1))
 
 
-def _roomy(x: Secret) -> Secret:
-    """Held so that a few whole units can be added to it."""
-    room = x.context.engine.ring.bits - 5
+def roomy(x: Secret) -> Secret:
+    """Held so that a few whole units can be added to it, and without rounding if that can be."""
+    bits = x.context.engine.ring.bits
+    room = bits - 5
+    if x.bounds.width > room and not (x.integer or x.fills_word):  # so the guard narrows it, where a cut would round
+        x.bounds = Bounds.of_width(bits - 1)
     return x.settle() if max(x.verify().bounds.width, x.fraction + 3) > room else x
 
 
 def floor(x: Secret) -> Secret:
     """An integer, as are the results of the other roundings."""
-    return floor_shift(units(_roomy(x)) + slack(x), x.fraction)
+    return floor_shift(units(roomy(x)) + slack(x), x.fraction)
 
 
 def ceil(x: Secret) -> Secret:
@@ -73,7 +76,7 @@ def ceil(x: Secret) -> Secret:
 
 
 def trunc(x: Secret) -> Secret:
-    if _roomy(x).fraction <= 0 or x.bounds.low >= 0:
+    if roomy(x).fraction <= 0 or x.bounds.low >= 0:
         return floor(x)
     count = units(x)
     return floor_shift(count + slack(x) + (count < 0) * ((1 << x.fraction) - 1 - 2 * slack(x)), x.fraction)
@@ -81,7 +84,7 @@ def trunc(x: Secret) -> Secret:
 
 def round_even(x: Secret) -> Secret:
     """To the nearest whole number, and from a half to the even one."""
-    if _roomy(x).fraction <= 0:
+    if roomy(x).fraction <= 0:
         return floor(x)
     pairs, rest = split_bits(units(x), x.fraction + 1)
     half = 1 << x.fraction - 1
@@ -90,7 +93,7 @@ def round_even(x: Secret) -> Secret:
 
 def round_to_format(x: Secret) -> Secret:
     """As `settle` does, but to the nearest value rather than at random."""
-    if not _roomy(x).owes_truncation:
+    if not roomy(x).owes_truncation:
         return x
     count = floor_shift(units(x) + slack(x), x.fraction - x.format.fraction)
     return x.derive(count.share, count.bounds, x.format.fraction).but(format=x.format)

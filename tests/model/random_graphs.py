@@ -27,9 +27,11 @@ APPROXIMATE = {
 }
 APPROXIMATE |= {"LayerNormalization", "InstanceNormalization", "GridSample", "Resize", "AveragePool", "Mean", "Pow"}
 APPROXIMATE |= {"BatchNormalization", "RNN", "GRU", "LSTM"}
-# Calibration may round their operands, after which a tie can fall either way.
+# Their results may be a last place off. That decides a tie, or the direction of a vector of zeros, for the operators
+# below; and with calibration, for any that jumps.
 PRODUCTS = "Mul Div Mod PRelu MatMul Einsum Gemm Conv ConvTranspose ReduceProd ReduceSumSquare ReduceMean"
 PRODUCTS += " ScatterElements ScatterND GlobalAveragePool"
+DELICATE = "ArgMax ArgMin Hardmax LpNormalization LayerNormalization InstanceNormalization"
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Tensor:
     name: str
     array: np.ndarray
     exact: bool = True
+    multiplied: bool = False
 
 
 class RandomGraph:
@@ -44,7 +47,7 @@ class RandomGraph:
     largest = 1000  # of an exact result
 
     def __init__(self, seed, nodes=8, calibrated=False):
-        self.approximate = APPROXIMATE | set(PRODUCTS.split() if calibrated else ())
+        self.calibrated = calibrated
         self.rng = np.random.default_rng(seed)
         self.nodes, self.inputs, self.weights, self.results = [], {}, {}, []
         shape = self.first_shape()
@@ -105,6 +108,10 @@ class RandomGraph:
         tensors = [x for x in inputs if x is not None]
         if jumps and not all(x.exact for x in tensors):
             return
+        multiplied = any(x.multiplied for x in tensors)
+        if multiplied and (operator in DELICATE.split() or (jumps and self.calibrated)):
+            return
+        multiplied |= operator in PRODUCTS.split()
         names = [f"n{len(self.nodes)}_{index}" for index in range(outputs)]
         node = helper.make_node(operator, [x.name if x else "" for x in inputs], names, **attributes)
         feeds = {x.name: x.array for x in tensors}
@@ -117,8 +124,8 @@ class RandomGraph:
         if all(0 < y.size <= self.most_elements and np.abs(y * 1.0).max() <= most for y in arrays):
             self.nodes.append(node)
             for name, y in zip(names, arrays, strict=True):
-                representable = operator not in self.approximate and not (y * 1024.0 % 1).any()
-                self.results.append(Tensor(name, y, representable and all(x.exact for x in tensors)))
+                representable = operator not in APPROXIMATE and not (y * 1024.0 % 1).any()
+                self.results.append(Tensor(name, y, representable and all(x.exact for x in tensors), multiplied))
                 self.pool.append(self.results[-1])
 
     def add_arithmetic(self, x):

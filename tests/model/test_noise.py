@@ -7,7 +7,7 @@ from mpc_runtime.errors import RangeError
 from mpc_runtime.model import noise
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.options import Options
-from tests.support import assert_like_onnx_runtime, f32, make_model
+from tests.support import assert_like_onnx_runtime, f32, make_model, run_securely
 
 rng = np.random.default_rng(0)
 X = {"x": f32(rng.normal(size=(3, 8)))}
@@ -59,3 +59,23 @@ def test_a_trial_leaves_no_mark_on_the_plan():
 def test_an_ordinary_model_needs_no_trial(monkeypatch):
     monkeypatch.setattr(noise, "swamped_output", lambda *_: pytest.fail("it was tried"))
     load_model(chain(*[2**0.5] * 8, between="Relu"), Options())
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"),
+    [("y = ReduceProd(x, axes)", 20), ("p = CumProd(x, axis) y = Abs(p)", 26)],
+    ids=["all", "running"],
+)
+def test_a_product_with_a_zero_is_zero(body, opset):
+    x = f32([[0, 100, 0.5, 100]] * 40)
+    model = make_model(body, {"x": x}, {"axes": [1], "axis": 1}, opset)
+    model.graph.output[0].type.tensor_type.elem_type = 1
+    assert not run_securely(model, {"x": x})["y"].any()
+
+
+@pytest.mark.parametrize("terms", [2, 24, 100])
+@pytest.mark.parametrize("squares", ["s = ReduceSumSquare(x, axes)", "p = Mul(x, x) s = ReduceSum(p, axes)"])
+def test_a_whole_sum_of_squares_is_its_own_floor_and_ceiling(squares, terms):
+    inputs = {"x": f32(np.random.default_rng(0).integers(-3, 4, (60, terms)))}
+    body = f"{squares} y = Floor(s) z = Ceil(s)"
+    assert_like_onnx_runtime(make_model(body, inputs, {"axes": [1]}, outputs="y, z"), inputs)

@@ -16,12 +16,13 @@ def check_noise(graph: Graph, model: Model, options: Options) -> None:
     if any("Quantize" in step.operator for step in graph.steps):
         return
     if options.calibrate is None:
-        needed = may_magnify(graph, options.format)
+        if not may_magnify(graph, options.format):
+            return
         advice = "pass typical inputs with --calibrate (calibrate= in Python), or more --fraction-bits"
     else:
-        needed = options.ring == 64  # calibration itself measures the error in 32 bits
-        advice = "check that the samples are typical, or ask for more --fraction-bits"
-    if needed and (found := swamped_output(model, options.calibrate)):
+        remedy = "ask for more --fraction-bits" if options.ring == 64 else "use the 64-bit ring"
+        advice = f"check that the samples are typical, or {remedy}"
+    if found := swamped_output(model, options.calibrate):
         raise RangeError(
             f"the model magnifies rounding errors: on trial inputs, output {found.name!r} is off by about "
             f"{found.error:.2g} where its values are about {found.size:.2g}; {advice}"

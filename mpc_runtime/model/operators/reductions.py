@@ -11,6 +11,7 @@ from mpc_runtime.model.operators.registry import operator
 from mpc_runtime.ops import reduction
 from mpc_runtime.ops.integers import divide_whole
 from mpc_runtime.ops.logic import absolute
+from mpc_runtime.ops.rounding import roomy
 from mpc_runtime.ops.shape import flip, pad_with
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
@@ -46,7 +47,9 @@ register_reduction("ReduceProd", reduction.prod, np.prod, wraps=True)
 register_reduction("ReduceMax", reduction.reduce_max, np.max)
 register_reduction("ReduceMin", reduction.reduce_min, np.min)
 register_reduction("ReduceL1", lambda x, axes: absolute(x).sum(axes), lambda x, axes: abs(x).sum(axes), wraps=True)
-register_reduction("ReduceSumSquare", lambda x, axes: (x * x).sum(axes), lambda x, axes: (x * x).sum(axes), wraps=True)
+register_reduction(
+    "ReduceSumSquare", lambda x, axes: roomy(x * x).sum(axes), lambda x, axes: (x * x).sum(axes), wraps=True
+)
 
 
 def _register_running(name: str, secure: Callable[[Secret, int], Secret], clear: np.ufunc) -> None:
@@ -62,4 +65,4 @@ def _register_running(name: str, secure: Callable[[Secret, int], Secret], clear:
 
 
 _register_running("CumSum", reduction.cumsum, np.add)
-_register_running("CumProd", lambda x, axis: reduction.accumulate(x, axis, Secret.__mul__), np.multiply)
+_register_running("CumProd", lambda x, axis: reduction.accumulate(x, axis, reduction.times), np.multiply)
