@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -23,14 +23,18 @@ def _taps(window: Window, spatial: Shape) -> Iterator[Words]:
         yield np.arange(size)[:, None] * dilation + np.arange(count) * stride - before
 
 
-def _inner_taps(window: Window, spatial: Shape) -> Iterator[Words]:
+@lru_cache(64)
+def _inner_taps(window: Window, spatial: Shape) -> tuple[Words, ...]:
     """For a maximum, where padding counts as minus infinity."""
+    tables = []
     for size, taps in zip(spatial, _taps(window, spatial), strict=True):
         inside = (taps >= 0) & (taps < size)
         if not inside.any(0).all():
             raise ShapeError(f"with the padding {window.pads}, a window of {window.sizes} holds no element")
         # Reading an element twice changes no maximum, and needs no stand-in for infinity.
-        yield np.where(inside, taps, taps.clip(np.where(inside, taps, size).min(0), np.where(inside, taps, 0).max(0)))
+        nearest = taps.clip(np.where(inside, taps, size).min(0), np.where(inside, taps, 0).max(0))
+        tables.append(np.where(inside, taps, nearest))
+    return tuple(tables)
 
 
 def max_pool(x: Secret, window: Window, rectified: bool = False) -> Secret:

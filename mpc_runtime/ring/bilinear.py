@@ -31,6 +31,8 @@ class Bilinear(Protocol):
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    if len(shapes) == 2 and (shapes[0] == shapes[1] or not shapes[1]):
+        return tuple(shapes[0])
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

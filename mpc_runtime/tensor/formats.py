@@ -48,8 +48,8 @@ class Bounds:
         return Bounds(-self.high, -self.low)
 
     def __mul__(self, other: "Bounds | int") -> "Bounds":
-        factors = (other, other) if isinstance(other, int) else (other.low, other.high)
-        corners = [end * factor for end in (self.low, self.high) for factor in factors]
+        low, high = (other, other) if isinstance(other, int) else (other.low, other.high)
+        corners = self.low * low, self.low * high, self.high * low, self.high * high
         return Bounds(min(corners), max(corners))
 
     def __or__(self, other: "Bounds") -> "Bounds":

@@ -1,6 +1,7 @@
 """How a tensor returns to its format: which cut to take, and what is known afterwards. All of this is public."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from mpc_runtime.errors import RangeError
 from mpc_runtime.tensor.formats import LEAST_RESERVED_BITS, Bounds, Format
@@ -44,6 +45,7 @@ def unprovable(target: Format) -> RangeError:
     )
 
 
+@lru_cache(4096)
 def plan(ring_bits: int, fraction: int, bounds: Bounds, target: Format, signed: bool) -> Settlement:
     """A `signed` cut compares, and proves the format's range. The other is cheaper, and proves three times that."""
     shift = min(max(0, fraction - target.fraction), ring_bits - 5)

@@ -27,6 +27,7 @@ class Pump:
         self._backlog_bytes = 0
         self._message: bytes | None = None
         self._status: Status | None = None
+        self._main = threading.main_thread().ident
         self._attendant = threading.Thread(target=self._attend, args=(ended,), name="attendant", daemon=True)
         self._attendant.start()
 
@@ -116,11 +117,12 @@ class Pump:
 
     def _advance(self) -> None:
         """Wait for one step to finish. One thread at a time polls for all."""
-        if (thread := threading.current_thread()) is not self._attendant:
-            self._delegated = thread is threading.main_thread()
-            if self._delegated:
-                self._needed.notify()
-        if self._polling or thread is threading.main_thread():
+        thread = threading.get_ident()
+        if in_main := thread == self._main:
+            self._needed.notify()
+        if thread != self._attendant.ident:
+            self._delegated = in_main
+        if self._polling or in_main:
             self._followed = True
             self._changed.wait()
             return

@@ -61,6 +61,18 @@ class Helper(_Party):
         channel.flush()
         self.choices = Prg(choices_key)
         self._streams = [Prg(key) for key in keys]
+        self._products, self._next_flush = 0, 1
+
+    def before_product(self, elements: int) -> None:
+        """The evaluators need not wait while the helper multiplies.
+
+        With small operands a message costs more than the product, and the helper's lead only grows. So it sends ever
+        more rarely.
+        """
+        self._products += 1
+        if elements > 4 * CHUNK or self._products >= self._next_flush:
+            self._next_flush = self._products + min(2 * self._products, 16)
+            self.channel.flush()
 
     def masks(self, shape: Shape, dtype: DTypeLike) -> tuple[Words, Words]:
         """What each evaluator gets from `mask`."""

@@ -66,7 +66,7 @@ def to_product_form(party: Party, values: Sequence[Share]) -> list[Words]:
 def multiply(party: Party, bilinear: Bilinear, a: Words, b: Words) -> Words:
     if isinstance(party, Evaluator):
         return bilinear(a, b)
-    party.channel.flush()  # the evaluators need not wait while the helper multiplies
+    party.before_product(a.size + b.size)
     product = bilinear(a, b)
     product *= party.ring.word(-2)
     return product
@@ -76,7 +76,7 @@ def multiply_exactly(party: Party, bilinear: Bilinear, x: Share, y: Share) -> Wo
     """Beaver's product: open e = x - a and f = y - b. The helper keeps ab as its share."""
     flat, dtype = [gather(party, x), gather(party, y)], party.ring.dtype
     if isinstance(party, Helper):
-        party.channel.flush()
+        party.before_product(x.size + y.size)
         a, b = (np.add(*party.masks((value.size,), dtype)).reshape(value.shape) for value in (x, y))
         return bilinear(a, b)
     masks = [party.mask(words.shape, dtype) for words in flat]
