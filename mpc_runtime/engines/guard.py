@@ -27,7 +27,8 @@ class _Tally:
     noise: int  # the most that rounding has added to one sum
 
     def has_room(self, rows: int, step: int, noise: int) -> bool:
-        return self.sums.shape == (rows, 1, SUBSETS) and 4 * (self.noise + noise) <= 1 << min(self.step, step)
+        alike = self.sums.shape == (rows, 1, SUBSETS) and bool(self.noise) == bool(noise)  # no rounding, no truncation
+        return alike and 4 * (self.noise + noise) <= 1 << min(self.step, step)
 
 
 class Guard:

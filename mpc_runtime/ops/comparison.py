@@ -23,9 +23,7 @@ def _one_of(result: Secret, *choices: Secret, error: int = 0) -> Secret:
 
 def comparable(x: Secret) -> Secret:
     """Settle an input once and whole, rather than in each of the overlapping parts that are compared."""
-    if x.is_raw:
-        return x.verify()
-    return x.settle() if x.fills_word and not x.owes_truncation else x
+    return x if x.owes_truncation else x.with_room()
 
 
 def may_settle_first(x: Secret) -> bool:

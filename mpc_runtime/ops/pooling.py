@@ -69,7 +69,7 @@ def max_pool_labels(x: Secret, window: Window, labels: Words) -> Secret:
 
 def sum_pool(x: Secret, window: Window) -> Secret:
     tables = list(_taps(window, x.shape[2:]))
-    x = (x.settle() if x.fills_word else x).pad(window.pads)
+    x = x.with_room().pad(window.pads)
     for axis, (taps, (before, _)) in enumerate(zip(tables, window.pads, strict=True), 2):
         x = x.take(taps + before, axis).sum(axis)
     return x

@@ -45,8 +45,8 @@ def interpolate(x: Value, axis: int, coordinates: Words, kernel: Kernel) -> Valu
     if kernel.exclude_outside:
         weights *= (taps >= 0) & (taps < x.shape[axis])
     weights /= np.where(weights.any(0), weights.sum(0), 1)
-    if isinstance(x, Secret) and x.fills_word:  # once, rather than in each copy of it
-        x = x.settle()
+    if isinstance(x, Secret):  # once, rather than in each copy of it
+        x = x.with_room()
     copies = x.take(taps.clip(0, x.shape[axis] - 1), axis)
     return (copies * weights.reshape(*taps.shape, *[1] * (x.ndim - 1 - axis))).sum(axis)
 

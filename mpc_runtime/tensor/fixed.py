@@ -214,9 +214,15 @@ class Fixed:
             return self.settle() if self.fills_word else self  # the word has no room for what is proved below
         if self.fills_word:
             plan = self.plan_cut(Format(self.format.fraction, self.format.width + self.owes_truncation), signed=False)
-            self.context.engine.truncate(self.share, replace(self.cut(plan), final=True))
+            checked = self.context.engine.truncate(self.share, replace(self.cut(plan), final=True))
+            if not plan.shift:
+                self._share = checked  # the same value, and not spread
             self.bounds = (plan.bounds + Bounds(-2, 2)) << plan.shift
         return self
+
+    def with_room(self) -> Self:
+        """If it fills the word, make it smaller by the cheapest cut, in place."""
+        return self.verify() if self.is_raw else self.settle() if self.fills_word else self
 
     def relu(self) -> Self:
         if self.bounds.low >= 0:
