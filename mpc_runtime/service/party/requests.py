@@ -6,7 +6,7 @@ Each party sends Start to those with higher numbers, and each of them answers pa
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -155,9 +155,12 @@ def follow(party: Party, ledger: Ledger | None, job: Job, read: Callable[[], Arr
     """Party 1's part. A batch needs no ledger, since each of its requests has been charged."""
     with party.meeting.borrowed(job.start.id) as offer:
         _check_agreement(party, job.start, offer.start)
-        inputs, charge = read(), ledger.charged(*job.charge) if ledger else nullcontext()
-        with charge, _started(party, job.start) as streams, _accepted(offer.stream):
-            return _compute(party, job, {0: offer.stream, **streams}, inputs)
+        inputs = read()
+        with ExitStack() as charge, _started(party, job.start) as streams:
+            if ledger:  # while the helper gets ready
+                charge.enter_context(ledger.charged(*job.charge))
+            with _accepted(offer.stream):
+                return _compute(party, job, {0: offer.stream, **streams}, inputs)
 
 
 def _check_agreement(party: Party, own: Start, other: Start) -> None:

@@ -6,6 +6,7 @@ holds the version, so that one rename replaces a model everywhere.
 
 import shutil
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from mpc_runtime.engines.protocol import HELPER
@@ -25,6 +26,12 @@ _POINTER = "current"
 _MAX_WAITING_VERSIONS = 8
 
 
+@lru_cache(1024)
+def _child(folder: Path, name: str) -> Path:
+    """Every request looks up the same few paths, and building one takes longer than the system call on it."""
+    return folder / name
+
+
 class ModelStore:
     def __init__(self, membership: Membership, state: Path, require_approval: bool) -> None:
         if membership.party is None:
@@ -38,7 +45,7 @@ class ModelStore:
         return sorted(pointer.parent.name for pointer in self._root.glob(f"*/{_POINTER}"))
 
     def current(self, name: str) -> str | None:
-        pointer = self._folder(name) / _POINTER
+        pointer = _child(self._folder(name), _POINTER)
         return read_small(pointer).decode("ascii", "replace").strip() if pointer.exists() else None
 
     def versions(self, name: str) -> list[str]:
@@ -168,10 +175,10 @@ class ModelStore:
         return StaleModelError(f"party {self.party} does not hold version {version} of {name}; deploy it again")
 
     def _folder(self, name: str) -> Path:
-        return self._root / check_name(name)
+        return _child(self._root, check_name(name))
 
     def _path(self, name: str, version: str) -> Path:
-        return self._folder(name) / f"{check_identifier(version, 'model version')}.model"
+        return _child(self._folder(name), f"{check_identifier(version, 'model version')}.model")
 
 
 def install_bundle(folder: PathLike, bundle_file: PathLike, *, state: PathLike | None = None) -> ModelInfo:
