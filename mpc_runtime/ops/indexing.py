@@ -21,7 +21,7 @@ from mpc_runtime.tensor.secret import Secret, Value
 COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "none": lambda old, new: new,
     "add": lambda old, new: old + new,
-    "mul": lambda old, new: old * new,
+    "mul": reduction.times,
     "max": logic.largest,
     "min": logic.smallest,
 }

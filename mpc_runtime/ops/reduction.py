@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -10,7 +11,7 @@ from mpc_runtime.ops.comparison import amax
 from mpc_runtime.ops.rounding import round_to_format
 from mpc_runtime.ops.shape import join, slice_along
 from mpc_runtime.tensor import arithmetic
-from mpc_runtime.tensor.secret import Secret
+from mpc_runtime.tensor.secret import Secret, Value
 
 
 def over_axes(x: Secret, axes: Sequence[int], reduce_last: Callable[[Secret], Secret]) -> Secret:
@@ -28,9 +29,10 @@ def reduce_min(x: Secret, axes: Sequence[int]) -> Secret:
     return -reduce_max(-x, axes)
 
 
-def times(a: Secret, b: Secret) -> Secret:
+def times(a: Value, b: Value) -> Any:
     """For a chain of products. Random rounding would turn a zero into a last place, which later factors magnify."""
-    return round_to_format(a * b)
+    product = a * b
+    return round_to_format(product) if isinstance(product, Secret) else product
 
 
 def prod(x: Secret, axes: Sequence[int]) -> Secret:

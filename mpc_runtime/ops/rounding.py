@@ -61,8 +61,9 @@ def roomy(x: Secret) -> Secret:
     """Held so that a few whole units can be added to it, and without rounding if that can be."""
     bits = x.context.engine.ring.bits
     room = bits - 5
-    if x.bounds.width > room and not (x.integer or x.fills_word):  # so the guard narrows it, where a cut would round
-        x.bounds = Bounds.of_width(bits - 1)
+    provable = x.format.width + x.fraction - x.format.fraction + 4  # the width that the guard would vouch for
+    if provable <= room < x.bounds.width and not (x.integer or x.fills_word):
+        x.bounds = Bounds.of_width(bits - 1)  # so the guard narrows it, where a cut would round
     return x.settle() if max(x.verify().bounds.width, x.fraction + 3) > room else x
 
 

@@ -73,6 +73,12 @@ def test_a_product_with_a_zero_is_zero(body, opset):
     assert not run_securely(model, {"x": x})["y"].any()
 
 
+def test_a_zero_stays_zero_under_several_scattered_factors():
+    inputs = {"x": f32([[0]] * 40), "u": f32([[0.5, 100, 100]] * 40)}
+    body = 'y = ScatterElements<axis=1, reduction="mul">(x, i, u)'
+    assert not run_securely(make_model(body, inputs, {"i": np.zeros((40, 3), np.int64)}), inputs)["y"].any()
+
+
 @pytest.mark.parametrize("terms", [2, 24, 100])
 @pytest.mark.parametrize("squares", ["s = ReduceSumSquare(x, axes)", "p = Mul(x, x) s = ReduceSum(p, axes)"])
 def test_a_whole_sum_of_squares_is_its_own_floor_and_ceiling(squares, terms):
