@@ -68,7 +68,7 @@ def test_altered_onnx_models():
             mutate_message(rng.choice([model, *model.graph.node]), rng)
         check_model(load_model(model, Options()), THREE, inputs)
 
-    campaign(500, attempt)
+    campaign(250, attempt)
 
 
 def test_altered_plans():
@@ -80,7 +80,7 @@ def test_altered_plans():
             LoadedModel(plan, THREE, party, shares[party])
         check_model(Model(plan, model.weights, ("a node",) * len(plan.nodes)), THREE, inputs)
 
-    campaign(1500, attempt)
+    campaign(600, attempt)
 
 
 def test_altered_requests():

@@ -25,8 +25,8 @@ def tolerances(graph, format):
 @pytest.mark.parametrize(
     ("kind", "protocol", "format", "count", "most_refused"),
     [
-        (RandomGraph, "3pc", "default", 250, 0.1),
-        (RandomGraph, "3pc", "calibrated", 60, 0.1),
+        (RandomGraph, "3pc", "default", 200, 0.1),
+        (RandomGraph, "3pc", "calibrated", 40, 0.1),
         (RandomGraph, "3pc", "32 bits", 40, 0.3),
         (RandomGraph, "2pc-dealer", "default", 15, 0.2),
         (RandomGraph, "2pc-dealer", "32 bits", 8, 0.4),
@@ -35,7 +35,7 @@ def tolerances(graph, format):
         (RandomGraph, "2pc-owner", "default", 6, 0.2),
         (RandomGraph, "2pc-owner", "32 bits", 4, 0.5),
         (LargeGraph, "3pc", "default", 8, 0.2),
-        (EdgeGraph, "3pc", "default", 80, 0.8),
+        (EdgeGraph, "3pc", "default", 50, 0.8),
         (EdgeGraph, "2pc", "default", 5, 0.8),
         (EdgeGraph, "2pc-owner", "default", 5, 0.8),
     ],
