@@ -23,9 +23,15 @@ from tests.service.harness import assert_serves, mlp, raw_session, rows
 MODEL = mlp(layers=1)
 
 
+@pytest.fixture
+def cluster():
+    """Its own, since half of a request may be left waiting."""
+    with mpc.LocalCluster() as started:
+        yield started
+
+
 def test_altered_calls_get_a_reply_or_a_refusal(cluster, tmp_path):
     remote, logs = cluster.deploy(MODEL, "fuzzed"), [cluster.log(party) for party in range(3)]
-    before = [log.read_text().count("internal error") for log in logs]
     request, shares = split_inputs(remote.plan, rows())
     named, share = ModelName(name=remote.name, version=remote.version), b"".join(encode_arrays(shares[0]).chunks)
     bundle = mpc.share_model(cluster.folder / "owner", MODEL, tmp_path, "unserved")[0].read_bytes()
@@ -62,10 +68,8 @@ def test_altered_calls_get_a_reply_or_a_refusal(cluster, tmp_path):
 
     campaign(120, attempt, cap_memory=False)
     assert_serves(remote, MODEL)
-    for name in {"fuzzed", "unserved"} & {*(each.name for each in cluster.owner.models())}:
-        cluster.owner.remove(name)
     faults = [line for log in logs for line in log.read_text().splitlines() if "internal error" in line]
-    assert len(faults) == sum(before), faults[-5:]
+    assert not faults
 
 
 class Altering:
