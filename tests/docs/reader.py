@@ -3,6 +3,7 @@
 import os
 import random
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -40,7 +41,7 @@ class Reader:
         onnx.save(onnx.parser.parse_model(MODEL), self.folder / "model.onnx")
         np.save(self.folder / "x.npy", np.random.default_rng(0).uniform(-2, 2, (8, 3)).astype(np.float32))
         for name in ("examples", "benchmarks", "deploy"):
-            (self.folder / name).symlink_to(ROOT / name)
+            shutil.copytree(ROOT / name, self.folder / name, ignore=shutil.ignore_patterns("__pycache__"))
         (scratch / "bin").mkdir()
         for name, arguments in {"python": "", "mpc-runtime": "-m mpc_runtime"}.items():
             (scratch / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
