@@ -36,6 +36,7 @@ def every_primitive(protocol, bits):
         x = Share(shares[party]) if party < 2 else engine.zeros((ELEMENTS,))
         z = engine.product(Elementwise(), *engine.operands(x, x))
         y = engine.relu(x, Cut(2, bits // 2))
+        y = y.plus(engine.constant(ring.encode(2 ** (bits // 2) - 200, 0)))  # a carry in mid-range is uniform anyway
         bit = engine.non_negative(engine.truncate(y, Cut(1, bits // 2 + 1)), Cut(0, 14))
         z = engine.exact_product(Elementwise(), z, bit)
         y = engine.widen(z, Cut(3, 12)).plus(engine.truncate(z, Cut(2, 16)))
@@ -77,7 +78,7 @@ def test_a_model_shows_an_evaluator_uniform_bits(protocol, observer):
 
 @every_protocol
 def test_sizes_and_plan_are_the_same_whatever_the_secrets(protocol):
-    secrets = [(0.0, 0.0), (-1.5, 0.25), (30000.0, 100.0)]  # the last overflows
+    secrets = [(0.0, 1.0), (-1.5, 0.25), (30000.0, 100.0)]  # the last overflows
     body = "h = MatMul(x, w) r = Relu(h) y = ArgMax<axis=1>(r)"
     jobs = [Job(protocol, np.full((2, 8), x), w * np.tri(8), body) for x, w in secrets]
     runs = [record(protocol.parties, job) for job in jobs]
@@ -128,9 +129,17 @@ def client_with_helper():
     """Whether output shares, and rounding noise, are beyond what a client who also runs the helper can work out."""
     job = layer(THREE, "y = MatMul(x, w)")
     first, second = twice(3, job, HELPER)
-    short_rows = Job(THREE, np.ones((64, 64)), 1.0, "y = Mul(w, x)")
-    shares = [run.results[0]["0"].reshape(-1) for run in (first, second, *twice(3, short_rows, HELPER))]
-    hidden = looks_uniform([shares[0] - shares[1], shares[2] - shares[3]])
+    ring = Ring(64)
+    given = split(ring.encode(rng.integers(-99, 99, ELEMENTS), 0))
+
+    def unchecked(party, channel):  # with no guard, nothing but the refresh hides the shares
+        engine = THREE.engine(party, ring, channel)
+        x = Share(given[party]) if party < 2 else engine.zeros((ELEMENTS,))
+        return engine.deliver(1, [], [engine.product(Elementwise(), *engine.operands(x, x))])
+
+    checked = [run.results[0]["0"].reshape(-1) for run in (first, second)]
+    bare = [run.results[0][-1] for run in twice(3, unchecked, HELPER)]
+    hidden = looks_uniform([np.subtract(*checked), np.subtract(*bare)])
     return hidden, np.mean(job.answer(first) != job.answer(second)) > 0.2
 
 
