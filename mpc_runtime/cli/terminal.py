@@ -104,6 +104,8 @@ def progress_bars() -> Iterator[Progress]:
                 bars.update(
                     tasks[stage], completed=done, total=total if total > 1 else None, visible=done < total, count=count
                 )
+                if not done:  # a short stage could pass between two redraws
+                    bars.refresh()
 
         yield show
 
