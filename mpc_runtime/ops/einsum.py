@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpc_runtime.errors import ShapeError
+from mpc_runtime.ops.rounding import round_to_format
 from mpc_runtime.ops.shape import pick, positions
 from mpc_runtime.tensor.secret import Secret
 
@@ -65,5 +66,7 @@ def einsum(equation: str, *operands: Secret) -> Secret:
     result, labels = _keep(operands[0], terms[0], set(wanted).union(*terms[1:]))
     for index in range(1, len(operands)):
         needed = set(wanted).union(*terms[index + 1 :])
+        if index > 1:  # the next factor would magnify a random last place
+            result = round_to_format(result)
         result, labels = _contract(result, labels, *_keep(operands[index], terms[index], needed | {*labels}), needed)
     return result.transpose(*map(labels.index, wanted))

@@ -11,7 +11,7 @@ from mpc_runtime.ops import logic
 from mpc_runtime.ops.curves import Curve, evaluate
 from mpc_runtime.ops.precise import at_most, halved, magnitude, offset, precision, room, times, whole_bits
 from mpc_runtime.ops.roots import Scientific, mantissa_curve, on_mantissa, reciprocal, rsqrt, sqrt, unrounded
-from mpc_runtime.ops.rounding import floor, split_bits
+from mpc_runtime.ops.rounding import floor, round_to_format, split_bits
 from mpc_runtime.tensor.formats import Format
 from mpc_runtime.tensor.secret import Secret
 
@@ -46,7 +46,7 @@ def log(x: Secret) -> Secret:
 
 
 def _whole_power(x: Secret, exponent: int) -> Secret:
-    """By squaring. A partial power gets its share of the result's range."""
+    """By squaring. A partial power gets its share of the result's range, and is rounded to nearest."""
     if not exponent:
         return x * 0 + 1
     result, reached, final = x, 1, x.context.format
@@ -55,7 +55,7 @@ def _whole_power(x: Secret, exponent: int) -> Secret:
             result, reached = result * factor, reached + (1 if factor is x else reached)
             if not x.integer and reached < exponent:
                 whole = -((1 - whole_bits(final)) * reached // exponent) + 2
-                result = result.but(format=Format(final.width - whole, final.width))
+                result = round_to_format(result.but(format=Format(final.width - whole, final.width)))
     return result
 
 

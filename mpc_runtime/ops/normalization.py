@@ -16,7 +16,7 @@ from mpc_runtime.ops.shape import stack
 from mpc_runtime.ring.bilinear import Elementwise
 from mpc_runtime.tensor.fixed import Operand
 from mpc_runtime.tensor.formats import Bounds, Format
-from mpc_runtime.tensor.secret import Axes, Secret, Value
+from mpc_runtime.tensor.secret import Axes, Secret
 
 _EXTRA_BITS = 4  # beyond the format, because a small row is magnified
 _FEWEST_COARSE_BITS = 6  # in a typical element of the smallest row that the coarse sum serves
@@ -112,7 +112,3 @@ def moments(x: Secret, axes: Axes, epsilon: float, centre: bool = True) -> Momen
 def standardize(x: Secret, axes: Axes, epsilon: float, centre: bool = True) -> Secret:
     """(x - mean) / sqrt(variance + epsilon); or without `centre`, x / sqrt(mean square + epsilon)."""
     return moments(x, axes, epsilon, centre).standardized
-
-
-def layer_norm(x: Secret, weight: Value, bias: Value, axes: Axes, epsilon: float) -> Secret:
-    return standardize(x, axes, epsilon) * weight + bias

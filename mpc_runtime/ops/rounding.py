@@ -6,8 +6,10 @@ from mpc_runtime.engines.base import Cut
 from mpc_runtime.ops.comparison import comparable
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.fixed import public_bounds
-from mpc_runtime.tensor.formats import BIT, Bounds
+from mpc_runtime.tensor.formats import BIT, Bounds, Format
 from mpc_runtime.tensor.secret import Secret, Value
+
+_SPARE_PLACES = 3
 
 
 def units(x: Secret) -> Secret:
@@ -64,6 +66,9 @@ def roomy(x: Secret) -> Secret:
     provable = x.format.width + x.fraction - x.format.fraction + 4  # the width that the guard would vouch for
     if provable <= room < x.bounds.width and not (x.integer or x.fills_word):
         x.bounds = Bounds.of_width(bits - 1)  # so the guard narrows it, where a cut would round
+    finer = Format(x.format.fraction + _SPARE_PLACES, x.format.width + _SPARE_PLACES)
+    if x.fraction > finer.fraction and provable > room >= finer.width + 2:
+        x.settle(finer)  # so that random rounding stays well under the last place
     return x.settle() if max(x.verify().bounds.width, x.fraction + 3) > room else x
 
 

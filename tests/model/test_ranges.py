@@ -62,3 +62,16 @@ def test_a_large_input_may_lie_at_the_top_of_a_narrow_range(exact_rounding):
     x = np.full((2, 1 << 15), 255 / 256, np.float32)
     model = make_model("y = MatMul(x, w)", {"x": x}, {"w": f32(np.eye(1 << 15, 1) / 2)})
     assert_like_onnx_runtime(model, {"x": x}, 2**-6, range=1, fraction_bits=8, exact_rounding=exact_rounding)
+
+
+@pytest.mark.parametrize("body", ["y = LpPool<kernel_shape=[1, 2]>(x)", "y = GlobalLpPool(x)"])
+def test_the_norm_of_a_small_window_keeps_its_precision(body):
+    inputs = {"x": f32(np.linspace(0, 0.01, 200)[None, :, None, None] * [1, 0])}
+    assert_like_onnx_runtime(make_model(body, inputs), inputs)
+
+
+@pytest.mark.parametrize("step", ["Pow(x, three)", "Pow(x, four)", 'Einsum<equation="ij,ij,ij->ij">(x, x, x)'])
+def test_a_chain_of_whole_factors_floors_to_itself(step):
+    inputs = {"x": f32(np.random.default_rng(0).integers(-12, 13, (4, 100)))}
+    model = make_model(f"p = {step} y = Floor(p)", inputs, {"three": f32(3), "four": f32(4)})
+    assert_like_onnx_runtime(model, inputs, 0)

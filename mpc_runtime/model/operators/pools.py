@@ -14,8 +14,9 @@ from mpc_runtime.ops.exponential import power
 from mpc_runtime.ops.indexing import scatter_elements
 from mpc_runtime.ops.logic import absolute
 from mpc_runtime.ops.pooling import average_pool, max_pool, max_pool_labels, sum_pool
+from mpc_runtime.ops.precise import room
 from mpc_runtime.ops.roots import sqrt
-from mpc_runtime.ops.rounding import round_to_format
+from mpc_runtime.ops.rounding import roomy, round_to_format
 from mpc_runtime.ops.shape import positions
 from mpc_runtime.ring.words import Words
 from mpc_runtime.tensor.secret import Secret, Value
@@ -85,8 +86,13 @@ def onnx_average_pool(
     return average_pool(x, window, stated.pads if count_include_pad else ((0, 0),) * len(kernel_shape))
 
 
-def _raised(x: Secret, p: int) -> Secret:
-    return round_to_format(x * x) if p == 2 else absolute(x) if p == 1 else power(absolute(x), np.array(float(p)))
+def _raised(x: Secret, p: int, terms: int) -> Secret:
+    """Squares keep all their bits if their sum has room. Random rounding could take a sum of zeros below zero."""
+    if p != 2:
+        return absolute(x) if p == 1 else power(absolute(x), np.array(float(p)))
+    squares = roomy(x * x)
+    fits = not x.context.calibrated and (squares.bounds * terms).width <= room(x) - 2
+    return squares if fits else round_to_format(squares)
 
 
 def _root(x: Secret, p: int) -> Secret:
@@ -106,7 +112,7 @@ def lp_pool(
     strides: Ints = (),
 ) -> Secret:
     window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return _root(sum_pool(_raised(x, p), window), p)
+    return _root(sum_pool(_raised(x, p, math.prod(window.sizes)), window), p)
 
 
 @operator("GlobalAveragePool")
@@ -121,4 +127,4 @@ def global_max_pool(x: Secret) -> Secret:
 
 @operator("GlobalLpPool")
 def global_lp_pool(x: Secret, *, p: int = 2) -> Secret:
-    return _root(_raised(x, p).sum(range(2, x.ndim), keepdims=True), p)
+    return _root(_raised(x, p, math.prod(x.shape[2:])).sum(range(2, x.ndim), keepdims=True), p)
