@@ -218,6 +218,10 @@ def product(bilinear: Bilinear, a: T, b: T) -> T:
             else:
                 targets[id(x)] = target
     Fixed.settle_all([(settled[id(x)], targets[id(x)]) for x in free if id(x) in targets])
+    if copies := [settled[id(x)] for x in free if settled[id(x)] is not x]:
+        _enter(list(settled.values()))
+        for copy in copies:
+            copy.forget_share()
     return _product(bilinear, settled[id(a)], settled[id(b)], exact, *outcome)
 
 
@@ -236,13 +240,18 @@ def _product(bilinear: Bilinear, a: T, b: T, exact: bool, fraction: int, bounds:
     elif exact:
         share = engine.exact_product(bilinear, a.share, b.share)
     else:
-        entering = [x for x in tensors if x.operand is None]
-        for x, words in zip(entering, engine.operands(*(x.share for x in entering)), strict=True):
-            x.operand = Operand(words, x.fraction, x.bounds)
+        _enter(tensors)
         assert a.operand is not None and b.operand is not None
         share = _multiply(engine, bilinear, a.operand, b.operand, bilinear.terms(a.shape, b.shape))
     origin = _product_origin(bilinear, a, b, share.shape)
     return type(a)(a.context, share, fraction, bounds, origin, a.integer and b.integer)
+
+
+def _enter(tensors: Sequence[Fixed]) -> None:
+    """Give each its operand, in one round."""
+    entering = [x for x in tensors if x.operand is None]
+    for x, words in zip(entering, tensors[0].context.engine.operands(*(x.share for x in entering)), strict=True):
+        x.operand = Operand(words, x.fraction, x.bounds)
 
 
 def _is_bit(x: Fixed) -> bool:

@@ -98,6 +98,11 @@ class Fixed:
             self._share = self.context.engine.doubled(self.operand.words)
         return self._share
 
+    def forget_share(self) -> None:
+        """Free its memory, and hold the tensor as a weight is held: by its operand alone."""
+        assert self.operand is not None
+        self._share, self.fraction, self.bounds = None, self.operand.fraction + 1, self.operand.bounds * 2
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from mpc_runtime.ring.prg import Seeded
+from mpc_runtime.ring.prg import Prg, Seeded
+from mpc_runtime.ring.words import spans
 from mpc_runtime.service.files import CHUNK_BYTES, Chunks
 from mpc_runtime.service.formats.reader import Reader
 
@@ -54,8 +55,7 @@ def encode_arrays(arrays: Mapping[str, NDArray[Any] | Seeded]) -> Body:
     def chunks() -> Iterator[bytes | memoryview]:
         yield len(index).to_bytes(8, "little") + index
         for array in arrays.values():
-            data = _bytes_of(np.ascontiguousarray(array))
-            yield from (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+            yield from _chunks_of(array)
 
     return Body(chunks(), 8 + len(index) + end)
 
@@ -79,6 +79,15 @@ def decode_arrays(reader: Reader) -> Arrays:
         raise reader.damaged("its list of arrays is not valid") from None
     reader.finish()
     return arrays
+
+
+def _chunks_of(array: NDArray[Any] | Seeded) -> Iterator[memoryview]:
+    pieces = spans(math.prod(array.shape) * array.dtype.itemsize, CHUNK_BYTES)
+    if type(array) is Seeded:  # a bare stream need not be drawn whole
+        stream = Prg(array.key)
+        return (stream.draw(piece.stop - piece.start, np.uint8).data for piece in pieces)
+    data = _bytes_of(np.ascontiguousarray(array))
+    return (data[piece] for piece in pieces)
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:

@@ -35,6 +35,7 @@ class Reader:
         """Run the source to its end, where it checks its checksum."""
         if self.remaining or self._pending or any(len(chunk) for chunk in self._chunks):
             raise self.damaged("longer than it should be")
+        self._pending = memoryview(b"")  # an empty view still keeps all of its array alive
 
     def _take(self, most: int) -> memoryview:
         while not self._pending:
