@@ -20,7 +20,7 @@ import numpy as np
 import mpc_runtime as mpc
 from benchmarks.graph import INPUT
 from benchmarks.results import Machine
-from mpc_runtime.engines.protocol import EVALUATORS, Protocol
+from mpc_runtime.engines.protocol import EVALUATOR_COUNT, Protocol
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.model.executor import execute
 from mpc_runtime.model.plan import Plan
@@ -102,12 +102,16 @@ def _count_work(plan: Plan, protocol: Protocol, x: np.ndarray) -> tuple[int, int
     def take_part(party: int, channel: Channel) -> None:
         own.counts = counts[party]
         weights = {
-            each.name: np.zeros(each.shape, ring.dtype) for each in plan.weights if each.gain or party < EVALUATORS
+            each.name: np.zeros(each.shape, ring.dtype) for each in plan.weights if each.gain or party < EVALUATOR_COUNT
         }
-        if party >= EVALUATORS:  # the helper draws its weights from a seed
+        if party >= EVALUATOR_COUNT:  # the helper draws its weights from a seed
             own.counts["masks"] += sum(words.nbytes for words in weights.values())
         execute(
-            plan, protocol.engine(party, ring, channel), request, weights, dict(inputs) if party < EVALUATORS else {}
+            plan,
+            protocol.engine(party, ring, channel),
+            request,
+            weights,
+            dict(inputs) if party < EVALUATOR_COUNT else {},
         )
 
     with (

@@ -33,6 +33,7 @@ from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.network import Network
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.report import sample_request
+from mpc_runtime.ring.process import reuse_freed_memory
 
 NETWORKS = ["1Gbit,1ms", "100Mbit,40ms"]
 WORKLOADS = ["lenet_b1", "lenet_b128", "matmul", "mlp", "generator", "vgg"]
@@ -81,6 +82,7 @@ def warmed(model: mpc.RemoteModel, work: Workload) -> mpc.RemoteModel:
 def forecast(protocol: str, work: Workload) -> Forecast:
     model = load_model(work.model, Options())
     request = sample_request(model.plan, {model.plan.inputs[0].name: work.input})
+    reuse_freed_memory()  # as `check` does
     return Forecast(model, PROTOCOLS[protocol], request)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mpc_runtime.engines.delivery import read_verdicts
-from mpc_runtime.engines.protocol import EVALUATORS, Arrays
+from mpc_runtime.engines.protocol import EVALUATOR_COUNT, Arrays
 from mpc_runtime.errors import InputError, MpcError, PartyError
 from mpc_runtime.model.plan import Port, Request
 from mpc_runtime.model.sharing import FRACTIONS, VERDICTS, overflow
@@ -39,8 +39,8 @@ def import_crypten() -> Any:
 
 def _two_parties() -> tuple[Any, Any]:
     crypten = import_crypten()
-    if not crypten.is_initialized() or crypten.communicator.get().get_world_size() != EVALUATORS:
-        raise InputError(f"shares convert between {EVALUATORS} CrypTen parties; call this in both, after crypten.init")
+    if not crypten.is_initialized() or crypten.communicator.get().get_world_size() != EVALUATOR_COUNT:
+        raise InputError("shares convert between 2 CrypTen parties; call this in both, after crypten.init")
     return crypten, crypten.communicator.get()
 
 

@@ -50,6 +50,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
     from mpc_runtime.model.network import Network
     from mpc_runtime.model.report import check_model
     from mpc_runtime.model.sharing import WIDEN
+    from mpc_runtime.ring.process import reuse_freed_memory
 
     chosen = protocol_named(protocol)
     if len(link) == 1:
@@ -73,6 +74,7 @@ def check(model: Path, protocol: str, inputs: Given, formats: Given, description
                 done += len(Dataset(batch))
         report = reports[0] if reports else check_model(loaded, chosen)
         if network:
+            reuse_freed_memory()  # as a party does, or page faults would count as its computing
             with terminal.stage(progress, "rehearsing"):
                 seconds = Forecast(loaded, chosen, report.request).seconds(network)
             links = f"links of {link['bandwidth']} with a round trip of {link['round_trip']}"

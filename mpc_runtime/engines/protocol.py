@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Arrays = dict[str, Words]
 Stored = dict[str, Words | Seeded]
 Weights = Mapping[str, Words | Seeded]
-EVALUATORS = 2  # parties 0 and 1 hold the shares of inputs, outputs and all weights but operands
+EVALUATOR_COUNT = 2  # parties 0 and 1 hold the shares of inputs, outputs and all weights but operands
 HELPER = 2  # the third party, live or as a dealer, in the protocols that have one
 
 

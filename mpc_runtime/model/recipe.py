@@ -6,7 +6,7 @@ keys, and its stream is hashed. Releases that agree on the digest make the same 
 
 import hashlib
 
-from mpc_runtime.engines.protocol import EVALUATORS, HELPER, Protocol
+from mpc_runtime.engines.protocol import EVALUATOR_COUNT, HELPER, Protocol
 from mpc_runtime.model.plan import Plan, Request
 from mpc_runtime.model.runner import LoadedModel
 from mpc_runtime.transport.channel import Channel
@@ -28,7 +28,7 @@ class _Digest:
 
 def recipe(plan: Plan, protocol: Protocol, request: Request) -> str:
     """It costs as much as dealing one unit."""
-    links = {party: _Digest() for party in range(EVALUATORS)}
+    links = {party: _Digest() for party in range(EVALUATOR_COUNT)}
     helper = LoadedModel(plan, protocol.with_fixed_keys(), HELPER, {})
     helper.run(Channel(links), request, {})
     return hashlib.sha256(b"".join(link.hash.digest() for link in links.values())).hexdigest()[:32]

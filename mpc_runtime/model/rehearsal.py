@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpc_runtime.engines.protocol import EVALUATORS, HELPER, Arrays, Protocol
+from mpc_runtime.engines.protocol import EVALUATOR_COUNT, HELPER, Arrays, Protocol
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.engines.warm_up import compile_kernels
 from mpc_runtime.model.plan import Request
@@ -19,6 +19,7 @@ from mpc_runtime.ring.words import Ring
 from mpc_runtime.transport.channel import Channel, Link
 
 _REPEAT_SECONDS = 1  # a run this short is worth repeating with warm caches
+_MOST_RUNS = 5  # the first ones also try out kernels that turn out slower
 
 
 class Event(NamedTuple):
@@ -76,10 +77,14 @@ def rehearse(model: Model, protocol: Protocol, request: Request) -> list[list[Ev
     stored = [{name: np.asarray(words) for name, words in held.items()} for held in split_weights(model, protocol)]
     parties = [LoadedModel(model.plan, protocol, party, arrays) for party, arrays in enumerate(stored)]
     zeros = {name: np.zeros(shape, Ring(model.plan.ring).dtype) for name, shape in request.shapes.items()}
-    events = _run(parties, request, zeros)
-    if sum(event.seconds for event in events[0]) < _REPEAT_SECONDS:
-        events = _run(parties, request, zeros)
-    return events
+    runs = [_run(parties, request, zeros)]
+    while len(runs) < _MOST_RUNS and sum(map(_seconds, runs)) < _REPEAT_SECONDS:
+        runs.append(_run(parties, request, zeros))
+    return min(runs, key=_seconds)
+
+
+def _seconds(events: list[list[Event]]) -> float:
+    return sum(event.seconds for own in events[:EVALUATOR_COUNT] for event in own)
 
 
 def _run(parties: list[LoadedModel], request: Request, inputs: Arrays) -> list[list[Event]]:
@@ -90,10 +95,10 @@ def _run(parties: list[LoadedModel], request: Request, inputs: Arrays) -> list[l
         diary.note(party, party, sum(words.nbytes for words in answer.values()), time.thread_time())
         return diary.events
 
-    dealt: dict[int, Link] = {evaluator: _Blanks() for evaluator in range(EVALUATORS)}
+    dealt: dict[int, Link] = {evaluator: _Blanks() for evaluator in range(EVALUATOR_COUNT)}
     helpers = [play(HELPER, dealt, {})] if len(parties) > HELPER else []
 
     def evaluate(party: int, channel: Channel) -> list[Event]:
         return play(party, channel.links | ({HELPER: dealt[party]} if helpers else {}), inputs)
 
-    return run_parties(EVALUATORS, evaluate)[0] + helpers
+    return run_parties(EVALUATOR_COUNT, evaluate)[0] + helpers

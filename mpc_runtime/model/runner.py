@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mpc_runtime.engines.clear import DryEngine
-from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, Weights
+from mpc_runtime.engines.protocol import EVALUATOR_COUNT, Arrays, Protocol, Weights
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.warm_up import compile_kernels
 from mpc_runtime.errors import InputError, ModelError, MpcError, ShapeError
@@ -125,7 +125,7 @@ class LoadedModel:
         self._plan, self._protocol, self._party, self._ring = plan, protocol, party, Ring(plan.ring)
         weights = plan.weights if party < protocol.holders else ()
         operands = {weight.name: weight.shape for weight in weights if weight.gain}
-        shapes = {weight.name: weight.shape for weight in weights if weight.gain or party < EVALUATORS}
+        shapes = {weight.name: weight.shape for weight in weights if weight.gain or party < EVALUATOR_COUNT}
         held = {**arrays, **protocol.load_operands(party, self._ring, operands, arrays)}
         if not _holds(held, shapes, self._ring):
             raise ModelError("the weights do not match the plan; share the model again")
@@ -138,7 +138,7 @@ class LoadedModel:
 
     def check(self, request: Request, inputs: Arrays) -> None:
         request.check(self._plan)
-        shapes = request.shapes if self._party < EVALUATORS else {}
+        shapes = request.shapes if self._party < EVALUATOR_COUNT else {}
         if len(inputs) != len(shapes) or not _holds(inputs, shapes, self._ring):
             raise InputError("the input shares do not match the request; share the input again")
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpc_runtime.engines.delivery import read_verdicts, verdict_shape
-from mpc_runtime.engines.protocol import EVALUATORS, Arrays, Protocol, Stored, split_lazily
+from mpc_runtime.engines.protocol import EVALUATOR_COUNT, Arrays, Protocol, Stored, split_lazily
 from mpc_runtime.errors import InputError, PublicInputWarning, RangeError
 from mpc_runtime.model import coding
 from mpc_runtime.model.arrays import as_numbers
@@ -100,7 +100,7 @@ def split_inputs_lazily(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Re
     if notice := public_input_notice(plan):
         warnings.warn(notice, PublicInputWarning, stacklevel=2)
     shares = {name: split_lazily(words) for name, words in encoded.items()}
-    return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATORS)]
+    return request, [{name: pair[party] for name, pair in shares.items()} for party in range(EVALUATOR_COUNT)]
 
 
 def split_inputs(plan: Plan, inputs: Mapping[str, ArrayLike]) -> tuple[Request, list[Arrays]]:
