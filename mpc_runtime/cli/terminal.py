@@ -20,6 +20,7 @@ STAGES = {
     "computing": "Computing on shares",
     "dealing": "Dealing",
     "simulating": "Simulating in fixed point",
+    "rehearsing": "Rehearsing the request",
     "rows": "Rows",
 }
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -101,10 +102,11 @@ def progress_bars() -> Iterator[Progress]:
         def show(stage: str, done: int, total: int) -> None:
             if stage in tasks:
                 count = f"{done:,} of {total:,}" if stage == "rows" and total > 1 else ""
+                appears = not bars.tasks[tasks[stage]].visible and done < total
                 bars.update(
                     tasks[stage], completed=done, total=total if total > 1 else None, visible=done < total, count=count
                 )
-                if not done:  # a short stage could pass between two redraws
+                if appears:  # a short stage could pass between two redraws
                     bars.refresh()
 
         yield show

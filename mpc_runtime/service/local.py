@@ -167,6 +167,7 @@ class LocalCluster:
         for lane in range(lanes):
             for party in range(self.parties):
                 self.start_party(party, lane)
+        self._progress("starting", 0, len(self._starting))
         # Imported while the parties start.
         from mpc_runtime.service.client.client import Client
 
