@@ -1,14 +1,16 @@
 import dataclasses
 import os
+import pty
 import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import click
-import pexpect
 import pytest
 from click.testing import CliRunner
+from pexpect.fdpexpect import fdspawn
 from support import need
 
 from mpc_runtime.cli.root import COMPLETION_VARIABLE, PROGRAM, root
@@ -74,7 +76,15 @@ def on_path(tmp_path):
 def test_tab_completes_in_a_real_shell(shell, on_path):
     need(shutil.which(shell), f"{shell} is not installed")
     options, start_up = SHELLS[shell]
-    with pexpect.spawn(shell, options, env=on_path, timeout=120) as terminal:
+    screen, keyboard = pty.openpty()
+    # pexpect.spawn would fork this process, which can crash once gRPC has threads in it.
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), keyboard)
+    process = subprocess.Popen([shell, *options], env=on_path, start_new_session=True, **streams)
+    os.close(keyboard)
+    with ExitStack() as cleanup:
+        cleanup.callback(process.wait)
+        cleanup.callback(process.kill)
+        terminal = cleanup.enter_context(fdspawn(screen, timeout=120))
         terminal.sendline(f"{start_up}; echo $((6 * 7))")
         terminal.expect("42")
         terminal.sendline("mpc-runtime models appr\t --he\t")
