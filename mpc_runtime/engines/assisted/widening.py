@@ -148,6 +148,15 @@ def non_negative(party: Party, z: Words, cut: Cut, spread: bool, sign: Words) ->
     return iter(())
 
 
+def _deal_factors(helper: Helper, m: Words, beta: Words, width: int) -> None:
+    """beta and beta m, modulo 2^width."""
+    helper.deal((2, m.size), m.dtype, width, partial(_complete_factors, m, beta))
+
+
+def _dealt_factors(party: Evaluator, c: Words, width: int) -> Words:
+    return party.dealt((2, c.size), c.dtype, width)
+
+
 def rectify(party: Party, z: Words, cut: Cut, spread: bool, relu: Words, *rest: Words) -> Values:
     """Write the ReLU, and into `rest`, if it is given, x and [x >= 0].
 
@@ -159,13 +168,11 @@ def rectify(party: Party, z: Words, cut: Cut, spread: bool, relu: Words, *rest: 
     bits.add_plane(2, negative)
     for span in spans(z.size, CHUNK):
         _gather(party, second[span], cut.width, spread)
-        factors = (2, span.stop - span.start), second.dtype, cut.width
         if isinstance(party, Helper):
-            party.deal(*factors, partial(_complete_factors, opened[span], bits.known(2, span)))
+            _deal_factors(party, opened[span], bits.known(2, span), cut.width)
         else:
-            _split(
-                opened[span], party.dealt(*factors), first[span], second[span], _ONE if party.leads else ~np.uint64(0)
-            )
+            factors = _dealt_factors(party, opened[span], cut.width)
+            _split(opened[span], factors, first[span], second[span], _ONE if party.leads else ~np.uint64(0))
             bits.add_bit(0, span, first[span], top)
             bits.add_bit(1, span, second[span], top)
     bits.open()
@@ -186,11 +193,10 @@ def rectify_narrowly(party: Party, z: Words, cut: Cut, spread: bool, relu: Words
     bits.open()
     for span in spans(z.size, CHUNK):
         _gather(party, numbers[span], cut.width, spread)
-        factors = (2, span.stop - span.start), numbers.dtype, cut.width
         if isinstance(party, Helper):
-            party.deal(*factors, partial(_complete_factors, opened[span], bits.known(0, span)))
+            _deal_factors(party, opened[span], bits.known(0, span), cut.width)
         else:
-            beta, beta_m = party.dealt(*factors)
+            beta, beta_m = _dealt_factors(party, opened[span], cut.width)
             part, flipped = beta * opened[span] - beta_m, bits.known(0, span)
             rest = numbers[span] - part
             relu[span] = rest + flipped * (part - rest)
