@@ -8,6 +8,7 @@ import importlib.util
 import sys
 import types
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,19 @@ def _two_parties() -> tuple[Any, Any]:
 
 
 def _rescaled(tensor: Any, held: int, wanted: int) -> Any:
-    """CrypTen's own arithmetic on whole words. Its division may be off by one unit."""
-    return tensor * (1 << wanted - held) if wanted >= held else tensor.div(1 << held - wanted)
+    """Of whole words under 2^62, to either neighbouring unit.
+
+    CrypTen's own division is far off where the shares wrap. With 2^62 added, they do so just if either has its top bit.
+    """
+    if wanted >= held:
+        return tensor * (1 << wanted - held)
+    crypten, link = _two_parties()
+    shift, leads = held - wanted, link.get_rank() == 0
+    words = tensor.share + ((1 << 62) + (1 << shift) - 1) * leads
+    top, build = (words < 0).long(), partial(crypten.mpc.MPCTensor.from_shares, precision=0)
+    both = (build(top * leads) * build(top * (not leads))).share
+    # The signed shift takes 2^64 off for each top bit, which is once too often if both have it.
+    return build((words >> shift) + (both << 64 - shift) - (1 << 62 - shift) * leads)
 
 
 def from_crypten(tensor: Any, fraction_bits: int = 16) -> Words:

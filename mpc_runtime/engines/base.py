@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from mpc_runtime.engines import delivery
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline, by_comparisons
@@ -92,6 +94,21 @@ class Engine(ABC):
         A result that passes the guard is right, but is known only to lie within three times that range.
         """
 
+    def confine(self, x: Share, cut: Cut) -> Share:
+        """x itself, not spread, with a check of its range. The cut has rows, no shift, and 3 <= width <= ring.bits - 4.
+
+        What passes the guard lies within 4/3 of that range. A protocol may know a cheaper way.
+        """
+        x = self.truncate(x, Cut(0, cut.width + 1, cut.rows))
+        # In units of the range's end, 7x + 8 lies in [1, 15] if x is right, and else at least between -13 and 29.
+        moved = x.times(self.ring.encode(7, 0)).plus(self.constant(self.ring.encode(8, cut.width - 1)))
+        inside = self.non_negative(moved, Cut(cut.width - 1, 5))
+        self.guard.flag(self.constant(self.ring.encode(1, 0)).plus(inside, subtract=True), cut.rows)
+        return x
+
+    def finish_checks(self) -> None:  # noqa: B027
+        """Hand the guard whatever `confine` has left for later."""
+
     @abstractmethod
     def relu(self, x: Share, cut: Cut) -> Share:
         """The cut, or zero where it is negative."""
@@ -124,6 +141,12 @@ class Engine(ABC):
         """The same value in fresh shares, not spread."""
         words = self.release(x)
         return self.zeros(x.shape) if words is None else Share(words)
+
+    def rounded_off(self, x: Share, shift: int) -> Share:
+        """Either of the nearest multiples of 2^shift, at random and without bias. It takes no round."""
+        x = self.refreshed(x)
+        centre = self.ring.word((1 << shift) - 1 if self.leads else 0)  # one evaluator rounds up and the other down
+        return x if x.blank else Share(np.asarray(np.add(x.words, centre) >> shift << shift))
 
     @abstractmethod
     def keys_if_equal(self, digests: Words) -> Words:

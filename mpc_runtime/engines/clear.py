@@ -23,6 +23,7 @@ class DryEngine(Engine):
         self._tariff, self.trusts_inputs, self.round_bytes = tariff, tariff.trusts_inputs, tariff.round_bytes
         self.traffic = tariff.start()
         self.largest = 0  # elements in any one result
+        self._unheard_at = -1  # the count of rounds when `confine` last left a message for later
 
     def _charge(self, traffic: Traffic, result: Share) -> Share:
         self.traffic += traffic
@@ -62,6 +63,18 @@ class DryEngine(Engine):
 
     def truncate(self, x: Share, cut: Cut) -> Share:
         return self._charge_cut(self._tariff.truncate(x, cut), x, cut)
+
+    def confine(self, x: Share, cut: Cut) -> Share:
+        if (traffic := self._tariff.confine(x, cut)) is None:
+            return super().confine(x, cut)
+        self._unheard_at = self.traffic.rounds + traffic.rounds if x.size else self._unheard_at
+        return self._confined(traffic, x, cut)
+
+    def _confined(self, traffic: Traffic, x: Share, cut: Cut) -> Share:
+        return self._charge_cut(traffic, x, cut)
+
+    def finish_checks(self) -> None:
+        self.traffic += Traffic(0, self._unheard_at == self.traffic.rounds)
 
     def relu(self, x: Share, cut: Cut) -> Share:
         return self._charge_cut(self._tariff.relu(x, cut), x, cut)
@@ -150,6 +163,9 @@ class ClearEngine(DryEngine):
     def truncate(self, x: Share, cut: Cut) -> Share:
         return self._share(self._cut(self._tariff.truncate(x, cut), x, cut, cut.width - 1))
 
+    def _confined(self, traffic: Traffic, x: Share, cut: Cut) -> Share:
+        return self._share(self._cut(traffic, x, cut, cut.width))
+
     def relu(self, x: Share, cut: Cut) -> Share:
         return self._share(np.maximum(self._cut(self._tariff.relu(x, cut), x, cut, cut.width), 0))
 
@@ -162,6 +178,9 @@ class ClearEngine(DryEngine):
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._share(self._cut(self._tariff.non_negative(x, cut), x, Cut(cut.shift, cut.width), cut.width) >= 0)
+
+    def rounded_off(self, x: Share, shift: int) -> Share:
+        return Share(np.asarray(np.add(self.release(x), self.ring.word(1 << shift >> 1)) >> shift << shift))
 
     def _spline(self, traffic: Traffic, x: Share, cut: Cut, spline: Spline) -> Share:
         return Share(spline(self._cut(traffic, x, cut, cut.width).reshape(-1)).reshape(x.shape), spread=True)

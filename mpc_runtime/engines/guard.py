@@ -94,7 +94,6 @@ class Guard:
 
     def _overflows(self, engine: Engine) -> Iterator[Share]:
         """Each tally's sums, less their rounding. A truncation finds that, for all that fit under one step."""
-        yield from (self._sums(tally) for tally in self._tallies if not tally.noise)
         waiting = [tally for tally in self._tallies if tally.noise]
         while waiting:
             step = min(tally.step for tally in waiting)
@@ -107,6 +106,8 @@ class Guard:
             yield from (
                 exact[end - table.size : end].reshape(*table.shape) for end, table in zip(ends, tables, strict=True)
             )
+        engine.finish_checks()  # last, since any round above has done it
+        yield from (self._sums(tally) for tally in self._tallies if not tally.noise)
 
     def _sums(self, tally: _Tally) -> Share:
         words = tally.sums.reshape(len(tally.sums), -1)

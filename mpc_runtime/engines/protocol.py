@@ -82,6 +82,10 @@ class Tariff(ABC):
     @abstractmethod
     def truncate(self, x: Share, cut: Cut) -> Traffic: ...
 
+    def confine(self, x: Share, cut: Cut) -> Traffic | None:
+        """None if the engine keeps the default. Otherwise its last round, which is the next step's, is left out."""
+        return None
+
     @abstractmethod
     def relu(self, x: Share, cut: Cut) -> Traffic: ...
 

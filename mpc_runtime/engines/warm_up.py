@@ -28,6 +28,8 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
             engine.relu(x, cut)
             engine.truncate(x, cut)
             engine.split_sign(x, cut)
+        for width in (3, half, ring.bits - 4):
+            engine.confine(x, Cut(0, width, 1))
         for width in (half, half + 1, ring.bits):
             engine.spline(
                 x[:, :1], Cut(0, width), Spline(np.zeros((FEWEST_PIECES, 3), ring.dtype), 1 + (width < ring.bits), True)

@@ -6,7 +6,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.ops.contest import at_largest, group_size, in_groups
 from mpc_runtime.ops.shape import join, move_axis, slice_along
-from mpc_runtime.tensor import arithmetic
+from mpc_runtime.tensor import sums
 from mpc_runtime.tensor.formats import ZERO, Bounds, Format
 from mpc_runtime.tensor.secret import Secret, Value
 
@@ -34,7 +34,7 @@ def may_settle_first(x: Secret) -> bool:
 def where(condition: Secret, a: Value, b: Value) -> Secret:
     """a where the condition is 1, and b where it is 0."""
     first = a if isinstance(a, Secret) else (b if isinstance(b, Secret) else condition).lift(a)
-    return arithmetic.choose(condition, first, first.lift(b))
+    return sums.choose(condition, first, first.lift(b))
 
 
 def maximum(a: Secret, b: Value) -> Secret:
@@ -42,7 +42,7 @@ def maximum(a: Secret, b: Value) -> Secret:
     other = comparable(a).lift(b)
     if other.owes_truncation and not a.owes_truncation:  # build on the settled one, so that a floor holds exactly
         a, other = other, a
-    difference = a - comparable(other)
+    difference = sums.add(a, comparable(other), subtract=True, rough=True)
     fraction, width = difference.format.fraction, difference.format.width
     if difference.owes_truncation:
         # Twice the range, in as many bits. The 32-bit ring's last place is too coarse to be rounded at every level.

@@ -7,8 +7,8 @@ from mpc_runtime.ring import patches
 from mpc_runtime.ring.bilinear import Convolution, TransposedConvolution
 from mpc_runtime.ring.convolving import Variant
 from mpc_runtime.ring.window import Window
-from mpc_runtime.tensor.arithmetic import add_up
 from mpc_runtime.tensor.secret import Secret
+from mpc_runtime.tensor.sums import add_up
 
 
 def convolve(

@@ -14,9 +14,9 @@ from mpc_runtime.ops.lookup import one_hot
 from mpc_runtime.ops.rounding import as_real, is_integer, reached
 from mpc_runtime.ops.shape import broadcast_to, concatenate, flip, join, move_axis, pick, positions
 from mpc_runtime.ring.words import Shape, Words
-from mpc_runtime.tensor import arithmetic
 from mpc_runtime.tensor.formats import BIT, Bounds
 from mpc_runtime.tensor.secret import Secret, Value
+from mpc_runtime.tensor.sums import add_up
 
 COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "none": lambda old, new: new,
@@ -115,7 +115,7 @@ def scatter_flat(x: Value, flat: Words, updates: Value, combination: str = "none
             np.add.at(sums, targets, words.reshape(-1))
             return sums.reshape(x.shape)
 
-        return x + arithmetic.add_up(updates, add_at, int(np.bincount(targets).max(initial=0)), False)
+        return x + add_up(updates, add_at, int(np.bincount(targets).max(initial=0)), False)
     waiting = np.arange(targets.size)[::-1]
     while waiting.size:  # one update of each element at a time
         places, first = np.unique(targets[waiting], return_index=True)

@@ -8,7 +8,7 @@ import numpy as np
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.share import Share
 from mpc_runtime.ring.bilinear import Bilinear, Elementwise
-from mpc_runtime.tensor import arithmetic
+from mpc_runtime.tensor import products
 from mpc_runtime.tensor.formats import Bounds, Format
 from mpc_runtime.tensor.secret import Secret
 
@@ -86,7 +86,7 @@ def scaled(x: Secret, factor: float) -> Secret:
 
 def times(a: Secret, b: Secret, proved: Bounds | None = None, bilinear: Bilinear | None = None) -> Secret:
     """The product of two tensors as they are."""
-    return arithmetic.proved_product(bilinear or Elementwise(), a, b, proved or a.bounds * b.bounds)
+    return products.proved_product(bilinear or Elementwise(), a, b, proved or a.bounds * b.bounds)
 
 
 def stepped(reached: Secret, values: Sequence[int]) -> Secret:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpc_runtime.ops.comparison import amax
 from mpc_runtime.ops.rounding import round_to_format
 from mpc_runtime.ops.shape import join, slice_along
-from mpc_runtime.tensor import arithmetic
+from mpc_runtime.tensor import sums
 from mpc_runtime.tensor.secret import Secret, Value
 
 
@@ -49,7 +49,7 @@ def prod(x: Secret, axes: Sequence[int]) -> Secret:
 
 def cumsum(x: Secret, axis: int) -> Secret:
     axis = normalize_axis_index(axis, x.ndim)
-    return arithmetic.add_up(x, lambda words: np.cumsum(words, axis, words.dtype), x.shape[axis], axis != 0)
+    return sums.add_up(x, lambda words: np.cumsum(words, axis, words.dtype), x.shape[axis], axis != 0)
 
 
 def accumulate(x: Secret, axis: int, combine: Callable[[Secret, Secret], Secret]) -> Secret:

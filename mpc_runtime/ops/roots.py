@@ -26,9 +26,9 @@ from mpc_runtime.ops.precise import (
 )
 from mpc_runtime.ops.rounding import reached, units
 from mpc_runtime.tensor import settling
-from mpc_runtime.tensor.arithmetic import add
 from mpc_runtime.tensor.formats import BIT, Bounds, Format
 from mpc_runtime.tensor.secret import Secret
+from mpc_runtime.tensor.sums import add
 
 QUICK_RESOLUTION = 16  # of a mantissa: comparing no more bits than these takes a round less
 _ROUNDING_SLACK = 4  # last places by which what should be zero may have been rounded below it

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpc_runtime.ring.words import Shape, Words
-from mpc_runtime.tensor import arithmetic
+from mpc_runtime.tensor import sums
 from mpc_runtime.tensor.secret import Secret, Value
 
 V = TypeVar("V", Secret, Words, Value)
@@ -22,7 +22,7 @@ def concatenate(tensors: Sequence[Value], axis: int) -> Value:
 
 
 def join(tensors: Sequence[Secret], axis: int) -> Secret:
-    return arithmetic.concatenate(tensors, normalize_axis_index(axis, tensors[0].ndim))
+    return sums.concatenate(tensors, normalize_axis_index(axis, tensors[0].ndim))
 
 
 def slice_along(x: V, axis: int, part: slice | int) -> V:

@@ -17,6 +17,8 @@ from mpc_runtime.ring.words import Shape, Words
 from mpc_runtime.tensor import settling
 from mpc_runtime.tensor.formats import BIT, RESERVED_BITS, Bounds, Format
 
+_CONFINING_BYTES = 6  # for each element, the most that it sends beyond what a truncation would
+
 
 @dataclass
 class Context:
@@ -30,6 +32,12 @@ class Context:
     calibrated: bool = False  # each format's range is needed, so products make room by dropping fraction bits
     witness: "Callable[[Fixed], None] | None" = None  # calibration sees each tensor that is about to be cut
     pooled: bool = False  # some check has been made that lets one row fail the others
+
+    def fits(self, fraction: int, bounds: Bounds, integer: bool = False) -> bool:
+        return settling.fits(self.engine.ring.bits, fraction, bounds, self.integer_format if integer else self.format)
+
+    def likely_fits(self, fraction: int) -> bool:
+        return settling.likely_fits(self.engine.ring.bits, fraction, self.format)
 
 
 class Origin(enum.Enum):
@@ -98,11 +106,6 @@ class Fixed:
             self._share = self.context.engine.doubled(self.operand.words)
         return self._share
 
-    def forget_share(self) -> None:
-        """Free its memory, and hold the tensor as a weight is held: by its operand alone."""
-        assert self.operand is not None
-        self._share, self.fraction, self.bounds = None, self.operand.fraction + 1, self.operand.bounds * 2
-
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -110,6 +113,11 @@ class Fixed:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_weight(self) -> bool:
+        """Held as an operand whose sums its owner has checked."""
+        return bool(self.operand and self.operand.gain)
 
     @property
     def owes_truncation(self) -> bool:
@@ -154,6 +162,9 @@ class Fixed:
             return self.origin
         aligned = first_axis_kept and shape[:1] == self.shape[:1] and shape and shape[0] % self.context.rows == 0
         return Origin.OWN_ROW if aligned else Origin.ANY_ROW
+
+    def broadcast_origin(self, shape: Shape) -> Origin:
+        return self.origin if self.shape == shape else self.origin_in(shape, self.ndim == len(shape))
 
     def but(self, **changes: Any) -> Self:
         """A copy with other `bounds`, which the caller has proved, or another `format`, `origin` or `integer`."""
@@ -213,16 +224,41 @@ class Fixed:
             for (x, (plan, _)), share in zip(due.items(), answers(targets[0][0].context.engine, calls), strict=True):
                 x._share, x.fraction, x.bounds, x.operand = share, plan.fraction, plan.bounds, None
 
+    def can_confine(self, plan: settling.Settlement) -> bool:
+        """Whether `confine` can check the range of this signed cut."""
+        return plan.checked and plan.shift + plan.width <= self.context.engine.ring.bits - 4
+
+    def gains_by_confining(self, plan: settling.Settlement) -> bool:
+        """Over a truncation, which sends less but takes a round."""
+        return self.can_confine(plan) and self.size * _CONFINING_BYTES < self.context.engine.round_bytes
+
+    def confine(self, plan: settling.Settlement) -> None:
+        """Check the range of a signed cut, loosely, in place and with no rounding."""
+        self._share = self.context.engine.confine(self.share, Cut(0, plan.shift + plan.width, self.cut(plan).rows))
+        self.bounds = plan.confined
+
+    def round_off(self, plan: settling.Settlement) -> None:
+        """Clear the bits that a signed cut would drop, and check its range, in place."""
+        if plan.checked:
+            self.confine(plan)
+        self._share, self.operand = self.context.engine.rounded_off(self.share, plan.shift), None
+        self.bounds = self.bounds.rounded(plan.shift) << plan.shift
+
     def verify(self) -> Self:
         """Have the guard vouch that the word has not wrapped, in place and with no rounding."""
         if self.format.width + self.fraction - self.format.fraction > self.context.engine.ring.bits - RESERVED_BITS:
             return self.settle() if self.fills_word else self  # the word has no room for what is proved below
-        if self.fills_word:
-            plan = self.plan_cut(Format(self.format.fraction, self.format.width + self.owes_truncation), signed=False)
-            checked = self.context.engine.truncate(self.share, replace(self.cut(plan), final=True))
-            if not plan.shift:
-                self._share = checked  # the same value, and not spread
-            self.bounds = (plan.bounds + Bounds(-2, 2)) << plan.shift
+        if not self.fills_word:
+            return self
+        target = Format(self.format.fraction, self.format.width + self.owes_truncation)
+        if self.gains_by_confining(plan := self.plan_cut(target, signed=True)):
+            self.confine(plan)
+            return self
+        plan = self.plan_cut(target, signed=False)
+        checked = self.context.engine.truncate(self.share, replace(self.cut(plan), final=True))
+        if not plan.shift:
+            self._share = checked  # the same value, and not spread
+        self.bounds = (plan.bounds + Bounds(-2, 2)) << plan.shift
         return self
 
     def with_room(self) -> Self:

@@ -12,7 +12,7 @@ from mpc_runtime.errors import ShapeError, UnsupportedModelError
 from mpc_runtime.ring.bilinear import Bilinear, Elementwise, MatrixProduct
 from mpc_runtime.ring.patches import pad
 from mpc_runtime.ring.words import Words
-from mpc_runtime.tensor import arithmetic
+from mpc_runtime.tensor import products, sums
 from mpc_runtime.tensor.fixed import Fixed, Origin
 
 Axes = int | Sequence[int] | None
@@ -21,27 +21,27 @@ Axes = int | Sequence[int] | None
 class Secret(Fixed):
     def lift(self, value: "Secret | ArrayLike") -> "Secret":
         """A secret as it is, or a public value as a tensor that can be added to this one."""
-        return value if isinstance(value, Secret) else arithmetic.as_addend(self, value)
+        return value if isinstance(value, Secret) else sums.as_addend(self, value)
 
     def __add__(self, other: "Secret | ArrayLike") -> "Secret":
-        return arithmetic.add(self, self.lift(other))
+        return sums.add(self, self.lift(other))
 
     def __sub__(self, other: "Secret | ArrayLike") -> "Secret":
-        return arithmetic.add(self, self.lift(other), subtract=True)
+        return sums.add(self, self.lift(other), subtract=True)
 
     def __rsub__(self, other: ArrayLike) -> "Secret":
         return self.lift(other) - self
 
     def __neg__(self) -> "Secret":
-        return arithmetic.scale(self, -1)
+        return sums.scale(self, -1)
 
     def __mul__(self, other: "Secret | ArrayLike") -> "Secret":
-        return self.product(Elementwise(), other) if isinstance(other, Secret) else arithmetic.scale(self, other)
+        return self.product(Elementwise(), other) if isinstance(other, Secret) else sums.scale(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def product(self, bilinear: Bilinear, other: "Secret") -> "Secret":
-        return arithmetic.product(bilinear, self, other)
+        return products.product(bilinear, self, other)
 
     def __matmul__(self, other: "Secret | ArrayLike") -> "Secret":
         right = other if isinstance(other, Secret) else self.from_public(self.context, other)
@@ -112,7 +112,7 @@ class Secret(Fixed):
 
     def pad(self, pads: Sequence[tuple[int, int]]) -> "Secret":
         """Zeros before and after each of the last axes."""
-        return arithmetic.add_up(self, lambda words: pad(words, pads), 1, len(pads) < self.ndim or not any(pads[0]))
+        return sums.add_up(self, lambda words: pad(words, pads), 1, len(pads) < self.ndim or not any(pads[0]))
 
     def axes(self, axis: Axes) -> tuple[int, ...]:
         return tuple(range(self.ndim)) if axis is None else normalize_axis_tuple(axis, self.ndim)
@@ -120,7 +120,7 @@ class Secret(Fixed):
     def sum(self, axis: Axes = None, keepdims: bool = False) -> "Secret":
         axes = self.axes(axis)
         terms = math.prod(self.shape[axis] for axis in axes)
-        return arithmetic.add_up(self, lambda x: x.sum(axes, x.dtype, keepdims=keepdims), terms, 0 not in axes)
+        return sums.add_up(self, lambda x: x.sum(axes, x.dtype, keepdims=keepdims), terms, 0 not in axes)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> "Secret":
         terms = math.prod(self.shape[axis] for axis in self.axes(axis))

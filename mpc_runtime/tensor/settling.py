@@ -17,6 +17,12 @@ class Settlement:
     fraction: int
     bounds: Bounds
 
+    @property
+    def confined(self) -> Bounds:
+        """What `Engine.confine` proves in place of this signed cut, with no bit dropped."""
+        end = (2 << self.shift + self.width) // 3
+        return Bounds(-end, end)
+
 
 def fits(ring_bits: int, fraction: int, bounds: Bounds, target: Format) -> bool:
     """Whether a later cut to `target` will be right or caught.

@@ -111,6 +111,34 @@ def test_widening_is_exact_in_the_whole_range_and_checked_past_it(bench):
     assert bench.passed(4, program, [2047, 2048, -2048, -2049]) == [1, 0, 1, 0]
 
 
+@pytest.mark.parametrize("row_size", [1, 50])
+def test_confining_passes_the_whole_range_and_nothing_past_four_thirds_of_it(bench, row_size):
+    for width in (3, 6, bench.bits // 2, bench.bits - 4):
+        end, cut = 1 << width - 1, Cut(0, width, rows=400)
+        past = [4 * end // 3 + 1 + n * end // 35 for n in range(90)] + [end << n for n in range(1, 5)]
+        x = np.zeros((400, row_size), object)
+        x[:, -1] = [*numbers(width, 400 - 2 * len(past)), *past, *(-value for value in past)]
+        passed = bench.passed(400, lambda e, x, cut=cut: e.confine(x, cut), x)
+        assert passed == [-end <= value < end for value in x[:, -1]]
+        inside = numbers(width)
+        assert bench.run(lambda e, x, w=width: _confined(e, spread(e, x), w), inside).tolist() == inside.tolist()
+
+
+def _confined(engine, x, width):
+    x = engine.confine(x, Cut(0, width, rows=1))
+    engine.finish_checks()
+    return x
+
+
+def test_rounding_off_gives_a_neighbouring_multiple_without_bias(bench):
+    shift = bench.bits // 3
+    z = np.array([random.Random(seed).randrange(-1 << bench.bits - 2, 1 << bench.bits - 2) for seed in range(9999)])
+    z[:99] &= -1 << shift
+    got = bench.run(lambda e, z: e.rounded_off(spread(e, z), shift), z)
+    error = (got - z).astype(float) / 2**shift
+    assert not (got % (1 << shift)).any() and abs(error).max() < 1 and abs(error.mean()) < 0.04
+
+
 def test_truncation_is_exact_where_no_bit_is_lost(bench):
     for width in widths(bench):
         x, shift = numbers(width - 1), min(bench.bits - width, 21)

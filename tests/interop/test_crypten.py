@@ -67,6 +67,10 @@ def test_shares_convert_both_ways(seen, bits):
     assert np.median(abs(first.view(np.int64))) > 2**50
 
 
+def test_dropping_bits_is_right_where_the_shares_wrap(seen):
+    assert (seen[0]["large"] == 30_000).all()
+
+
 def test_a_deployed_model_works_inside_a_crypten_program(seen):
     for party in seen:
         np.testing.assert_allclose(party["mixed"], np.maximum(2 * X @ W, 0) * BIAS, atol=3e-4)

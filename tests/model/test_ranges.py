@@ -43,6 +43,25 @@ def test_a_large_input_keeps_its_whole_range_and_its_last_place():
     assert_like_onnx_runtime(model, {"x": x})
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("body", ["y = MatMul(x, w)", "a = MatMul(x, w) b = MatMul(z, w) y = Add(a, b)"])
+def test_large_weights_magnify_no_rounding_of_an_input(body, protocol):
+    inputs = {name: f32(np.random.default_rng(0).integers(-99, 99, (50, 1)) / 2**16) for name in "xz"}
+    assert_like_onnx_runtime(make_model(body, inputs, {"w": f32([[1983]])}), inputs, 2**-15, protocol=protocol)
+
+
+def test_shares_of_an_input_that_would_wrap_a_product_into_range_fail_their_row():
+    x, protocol = np.zeros((200, 1), np.float32), PROTOCOLS["3pc"]
+    model = load_model(make_model("y = MatMul(x, w)", {"x": x}, {"w": f32([[1984 - 2**-10]])}), Options())
+    parties = [LoadedModel(model.plan, protocol, i, held) for i, held in enumerate(split_weights(model, protocol))]
+    request, shares = split_inputs(model.plan, {"x": x})
+    shares[1]["x"][1:] += np.uint64((1 << 43) // 1984)
+    answers, _ = run_parties(3, lambda i, channel: parties[i].run(channel, request, [*shares, {}][i]))
+    with pytest.raises(RangeError) as failure:
+        combine_outputs(model.plan, answers[:2])
+    assert failure.value.rows == list(range(1, 200))
+
+
 @pytest.mark.parametrize("columns", [8, 1 << 14])
 @pytest.mark.parametrize("body", ["y = MatMul(x, w)", "y = Add(x, x)", "y = Identity(x)", "y = Mul(x, x)"])
 def test_shares_of_an_input_far_out_of_range_fail_their_row(body, columns):

@@ -35,7 +35,7 @@ def every_primitive(protocol, bits):
         engine = protocol.engine(party, ring, channel)
         x = Share(shares[party]) if party < 2 else engine.zeros((ELEMENTS,))
         z = engine.product(Elementwise(), *engine.operands(x, x))
-        y = engine.relu(x, Cut(2, bits // 2))
+        y = engine.relu(engine.confine(x, Cut(0, 8, rows=1)), Cut(2, bits // 2))
         y = y.plus(engine.constant(ring.encode(2 ** (bits // 2) - 200, 0)))  # a carry in mid-range is uniform anyway
         bit = engine.non_negative(engine.truncate(y, Cut(1, bits // 2 + 1)), Cut(0, 14))
         z = engine.exact_product(Elementwise(), z, bit)

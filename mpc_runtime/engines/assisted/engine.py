@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpc_runtime.engines.assisted import equality, products, splines, widening
+from mpc_runtime.engines.assisted import confining, equality, products, splines, widening
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, Evaluator, Helper, Party
 from mpc_runtime.engines.assisted.thresholds import FEWEST_ELEMENTS, reached
 from mpc_runtime.engines.base import Cut, Engine
@@ -36,6 +36,15 @@ class AssistedEngine(Engine):
 
     def truncate(self, x: Share, cut: Cut) -> Share:
         return self._cut(widening.truncate, x, cut)[0]
+
+    def confine(self, x: Share, cut: Cut) -> Share:
+        words = products.gather(self._party, x)
+        confining.confine(self._party, words, cut.width, self.guard.watch(x.size, cut))
+        return self.zeros(x.shape) if isinstance(self._party, Helper) else Share(words.reshape(x.shape))
+
+    def finish_checks(self) -> None:
+        if isinstance(self._party, Evaluator):
+            self._party.catch_up()
 
     def relu(self, x: Share, cut: Cut) -> Share:
         return self._cut(widening.rectify_narrowly if cut.narrow else widening.rectify, x, cut)[0]

@@ -101,6 +101,7 @@ class Evaluator(_Party):
         keys = channel.receive(HELPER, 2 * KEY_BYTES, np.uint8).tobytes()
         self._with_evaluator = Prg(own_key)
         self._with_helper, self.choices = Prg(keys[:KEY_BYTES]), Prg(keys[KEY_BYTES:])
+        self._postponed: list[tuple[Words, int, Callable[[Words], None]]] = []
 
     def mask(self, shape: Shape, dtype: DTypeLike) -> Words:
         """Fresh words that the helper knows, and the other evaluator does not."""
@@ -124,7 +125,18 @@ class Evaluator(_Party):
         self._send(1 - self.index, words, bits)
 
     def hear(self, like: Words, bits: int) -> Words:
+        if self._postponed:
+            self.catch_up()
         return self._receive(1 - self.index, like.shape, like.dtype, bits)
+
+    def hear_later(self, like: Words, bits: int, then: Callable[[Words], None]) -> None:
+        """Leave a message until this party has to wait for a later one, so that it costs no round."""
+        self._postponed.append((like, bits, then))
+
+    def catch_up(self) -> None:
+        postponed, self._postponed = self._postponed, []
+        for like, bits, then in postponed:
+            then(self.hear(like, bits))
 
     def _receive(self, peer: int, shape: Shape, dtype: np.dtype[Any], bits: int) -> Words:
         count, limbs = math.prod(shape), _limbs(bits)

@@ -3,6 +3,7 @@
 import math
 
 from mpc_runtime.engines.assisted.comparison import code_planes, digit_sizes, gate_planes
+from mpc_runtime.engines.assisted.confining import TABLE_BITS
 from mpc_runtime.engines.assisted.equality import matrix_shape
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, message_bytes
 from mpc_runtime.engines.assisted.products import rounds_of
@@ -46,6 +47,10 @@ class AssistedTariff(Tariff):
 
     def truncate(self, x: Share, cut: Cut) -> Traffic:
         return Traffic(0, -(-x.size // SLICE)) + self._widening(x, cut, 1)
+
+    def confine(self, x: Share, cut: Cut) -> Traffic:
+        dealt = message_bytes(x.size, self.ring.bits - 1 - cut.width) + message_bytes(x.size, TABLE_BITS)
+        return self.release(x) + Traffic(2 * message_bytes(x.size, 8), max(0, x.size - 1) // SLICE) + self._dealt(dealt)
 
     def relu(self, x: Share, cut: Cut) -> Traffic:
         factors = self._dealt(message_bytes(2 * x.size, cut.width))
