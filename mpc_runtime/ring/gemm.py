@@ -14,13 +14,14 @@ from mpc_runtime.ring.jit import In, Out, inline, kernel, target_features
 from mpc_runtime.ring.process import in_parallel
 from mpc_runtime.ring.words import Shape, Words
 
+_MULTIPLIES_WORDS = "avx512dq" in target_features()  # vectors of 64-bit words, in one instruction
+
 
 def _tile_shape() -> tuple[int, int, int]:
     """Rows, vectors a row, and bytes a vector: as many sums as the registers hold beside the operands."""
-    features = target_features()
-    if "avx512dq" in features:
+    if _MULTIPLIES_WORDS:
         return 6, 4, 64
-    return 4, 2, 32 if "avx2" in features else 16
+    return 4, 2, 32 if "avx2" in target_features() else 16
 
 
 _ROWS, _VECTORS, _VECTOR_BYTES = _tile_shape()
@@ -29,7 +30,53 @@ _FEW_ROWS, _STREAMS = 12, 16  # rows that do not repay packing a panel; rows of 
 _PRODUCTS_PER_THREAD = 1 << 22
 
 
+class _Sum:
+    """A vector of sums of products, in a register."""
+
+    def __init__(self, builder: Any, vector: Any) -> None:
+        self._builder, self._total = builder, cgutils.alloca_once_value(builder, vector(None))
+
+    def add(self, a: Any, b: Any) -> None:
+        self._builder.store(self._builder.add(self.total(), self._builder.mul(a, b)), self._total)
+
+    def total(self) -> Any:
+        return self._builder.load(self._total)
+
+
+class _SumOfHalves:
+    """For processors that cannot multiply vectors of 64-bit words. Both cross terms take one 32-bit multiplication,
+    and are shifted into place once, at the end. That is half of what the compiler would emit.
+    """
+
+    def __init__(self, builder: Any, vector: Any) -> None:
+        self._builder, self._vector, self._halves = builder, vector, ir.VectorType(ir.IntType(32), 2 * vector.count)
+        self._low, self._cross = _Sum(builder, vector), _Sum(builder, self._halves)
+
+    def add(self, a: Any, b: Any) -> None:
+        builder, low = self._builder, self._vector([2**32 - 1] * self._vector.count)
+        self._low.add(builder.and_(a, low), builder.and_(b, low))
+        self._cross.add(self._swapped(builder.bitcast(a, self._halves)), builder.bitcast(b, self._halves))
+
+    def total(self) -> Any:
+        builder, cross = self._builder, self._cross.total()
+        both = builder.bitcast(builder.add(cross, self._swapped(cross)), self._vector)
+        return builder.add(self._low.total(), builder.shl(both, self._vector([32] * self._vector.count)))
+
+    def _swapped(self, halves: Any) -> Any:
+        return self._builder.shuffle_vector(halves, halves, self._halves([i ^ 1 for i in range(self._halves.count)]))
+
+
 def _emit_tile(builder: Any, rows: int, vectors: int, bits: int, arguments: list[Any]) -> None:
+    if bits == 32 or _MULTIPLIES_WORDS:
+        _emit_rows(builder, range(rows), vectors, bits, _Sum, arguments)
+    else:  # each sum takes two registers
+        for first in range(0, rows, 2):
+            _emit_rows(builder, range(rows)[first : first + 2], vectors, bits, _SumOfHalves, arguments)
+
+
+def _emit_rows(
+    builder: Any, rows: range, vectors: int, bits: int, kind: type[_Sum | _SumOfHalves], arguments: list[Any]
+) -> None:
     left, left_stride, panel, lines, depth, out, out_stride, accumulate = arguments
     lanes = _VECTOR_BYTES * 8 // bits
     vector, index = ir.VectorType(ir.IntType(bits), lanes), ir.IntType(64)
@@ -38,27 +85,26 @@ def _emit_tile(builder: Any, rows: int, vectors: int, bits: int, arguments: list
         offset = builder.add(builder.mul(row, stride), index(column * lanes))
         return builder.bitcast(builder.gep(base, [offset]), vector.as_pointer())
 
-    cells = [(row, column) for row in range(rows) for column in range(vectors)]
-    sums = {cell: cgutils.alloca_once_value(builder, vector(None)) for cell in cells}
+    sums = {(row, column): kind(builder, vector) for row in rows for column in range(vectors)}
     with cgutils.for_range(builder, depth) as loop:
         packed = builder.mul(loop.index, index(_VECTORS * lanes))
         line = packed if lines is None else builder.load(builder.gep(lines, [loop.index]))
         places = [vector_at(panel, line, index(1), column) for column in range(vectors)]
         right = [builder.load(place, align=bits // 8) for place in places]
-        for row in range(rows):
+        for row in rows:
             word = builder.load(builder.gep(left, [builder.add(builder.mul(index(row), left_stride), loop.index)]))
             lane = builder.insert_element(vector(ir.Undefined), word, index(0))
             repeated = builder.shuffle_vector(lane, lane, ir.VectorType(ir.IntType(32), lanes)(None))
             for column in range(vectors):
-                total = sums[row, column]
-                builder.store(builder.add(builder.load(total), builder.mul(repeated, right[column])), total)
-    targets = {(row, column): vector_at(out, index(row), out_stride, column) for row, column in cells}
-    with builder.if_then(accumulate):
-        for cell in cells:
-            earlier = builder.load(targets[cell], align=bits // 8)
-            builder.store(builder.add(builder.load(sums[cell]), earlier), sums[cell])
-    for cell in cells:
-        builder.store(builder.load(sums[cell]), targets[cell], align=bits // 8)
+                sums[row, column].add(repeated, right[column])
+    results = [(each.total(), vector_at(out, index(row), out_stride, column)) for (row, column), each in sums.items()]
+    with builder.if_else(accumulate) as (adding, replacing):
+        with adding:
+            for total, target in results:
+                builder.store(builder.add(total, builder.load(target, align=bits // 8)), target, align=bits // 8)
+        with replacing:
+            for total, target in results:
+                builder.store(total, target, align=bits // 8)
 
 
 def _define_tile(
