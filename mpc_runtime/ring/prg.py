@@ -1,17 +1,22 @@
 """The generator of every mask: AES-128 in counter mode."""
 
+import functools
 import math
 import os
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import AEADEncryptionContext, Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import DTypeLike, NDArray
 
 KEY_BYTES = 16
 _ZEROS = memoryview(bytes(1 << 20))  # never written, so all its pages are one and stay in the cache
 _BYTES_PER_NONCE = 1 << 35  # GCM's 32-bit block counter ends just short of 2^36 bytes
+_FIRST_COUNTER = (2).to_bytes(4)  # where GCM's key stream starts
+_TRIAL_BYTES = 1 << 16
 _BLOCK_SLACK = 15  # update_into may ask for this much room past the data
 
 
@@ -19,18 +24,34 @@ def fresh_key() -> bytes:
     return os.urandom(KEY_BYTES)
 
 
-class Prg:
-    """One stream of bytes for each key, however it is cut into draws.
+def _by_counter(cipher: algorithms.AES128, nonce: bytes) -> CipherContext:
+    return Cipher(cipher, modes.CTR(nonce + _FIRST_COUNTER)).encryptor()
 
-    The stream is GCM's encryption of zeros, which is the counter-mode key stream. The tag is never used: OpenSSL's
-    GCM is simply twice as fast as its CTR on processors with vector AES.
-    """
+
+def _by_gcm(cipher: algorithms.AES128, nonce: bytes) -> CipherContext:
+    """The same key stream. The tag is never used."""
+    return Cipher(cipher, modes.GCM(nonce)).encryptor()
+
+
+@functools.cache
+def _fastest_mode() -> Callable[[algorithms.AES128, bytes], CipherContext]:
+    """OpenSSL's GCM is twice as fast as its CTR on processors with AVX-512, and half as fast on others."""
+
+    def seconds(mode: Callable[[algorithms.AES128, bytes], CipherContext]) -> float:
+        stream, room = mode(algorithms.AES128(fresh_key()), bytes(12)), bytearray(_TRIAL_BYTES + _BLOCK_SLACK)
+        return min(timeit.repeat(lambda: stream.update_into(_ZEROS[:_TRIAL_BYTES], room), number=1))
+
+    return min(_by_counter, _by_gcm, key=seconds)
+
+
+class Prg:
+    """One stream of bytes for each key, however it is cut into draws."""
 
     def __init__(self, key: bytes) -> None:
         self._cipher = algorithms.AES128(key)
         self._nonces = 0
         self._left = 0
-        self._stream: AEADEncryptionContext
+        self._stream: CipherContext
 
     def draw(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
@@ -42,7 +63,7 @@ class Prg:
         room, done = data.data, 0
         while done < size:
             if not self._left:
-                self._stream = Cipher(self._cipher, modes.GCM(self._nonces.to_bytes(12))).encryptor()
+                self._stream = _fastest_mode()(self._cipher, self._nonces.to_bytes(12))
                 self._nonces += 1
                 self._left = _BYTES_PER_NONCE
             step = min(size - done, len(_ZEROS), self._left)
