@@ -9,7 +9,7 @@ from mpc_runtime.engines.base import Engine
 from mpc_runtime.engines.share import Share, concatenate
 
 # In the order in which operators tend to need them. All but the last take a share and a cut, element by element.
-PRIMITIVES = ("truncate", "widen", "relu", "split_sign", "non_negative", "spline", "operands")
+PRIMITIVES = ("truncate", "widen", "relu", "split_sign", "non_negative", "spline", "power", "operands")
 LARGEST_JOINED = 1 << 17  # elements; copying more takes longer than the round that it saves
 
 
@@ -24,6 +24,7 @@ class Call(NamedTuple):
             return self.primitive
         x, *others = self.arguments
         joinable = self.primitive in PRIMITIVES and 0 < x.size <= LARGEST_JOINED
+        joinable &= not any(isinstance(other, Share) for other in others)
         return (self.primitive, x.spread, *others) if joinable else id(self)
 
 

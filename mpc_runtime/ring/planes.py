@@ -112,8 +112,3 @@ def planes_of_differences(values: Words, subtracted: Words) -> Words:
     """The planes of the values less each of some numbers, side by side."""
     rows = np.pad(values, (0, -values.size % 64)).reshape(values.itemsize * 8, 1, -1)
     return to_planes((rows - subtracted.astype(values.dtype)[:, None]).reshape(-1))
-
-
-def as_columns(flat: Words, count: int, like: Words) -> Words:
-    """What `from_plane` gives for `count` planes side by side, with a row for each of the values `like`."""
-    return flat.reshape(like.itemsize * 8, count, -1).swapaxes(1, 2).reshape(-1, count)

@@ -57,20 +57,22 @@ def run(body, protocol="3pc", weights=None, opset=20, options=None, **inputs):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_error_bound_holds_over_the_whole_range(name):
+@pytest.mark.parametrize("exact", [False, True])
+def test_error_bound_holds_over_the_whole_range(name, exact):
     body, x, truth, absolute, relative = FUNCTIONS[name]
-    np.testing.assert_allclose(run(body, x=x), truth(x), relative, absolute)
+    np.testing.assert_allclose(run(body, options={"exact_rounding": exact}, x=x), truth(x), relative, absolute)
 
 
 @pytest.mark.parametrize(
     ("name", "product"), [("reciprocal", False), *itertools.product(["log", "sqrt", "rsqrt"], [False, True])]
 )
-def test_large_tensors_keep_the_same_bounds(name, product):
+@pytest.mark.parametrize("exact", [False, True])
+def test_large_tensors_keep_the_same_bounds(name, product, exact):
     """Their exponents are found in stages, whose thresholds are the powers of four."""
     body, x, truth, absolute, relative = FUNCTIONS[name]
     x = np.concatenate([x, on_grid(np.outer(4.0 ** np.arange(-6, 8), np.linspace(0.93, 1.01, 1000)).ravel())])
     body = f"h = Mul(x, w) {body.replace('(x', '(h')}" if product else body
-    got = run(body, weights={"w": np.float64(1)} if product else None, x=x)
+    got = run(body, weights={"w": np.float64(1)} if product else None, options={"exact_rounding": exact}, x=x)
     np.testing.assert_allclose(got, truth(x), relative, absolute)
 
 
@@ -110,9 +112,10 @@ def test_calibrated_formats(name, ring):
         ("e = Constant<value_float=3.0>() y = Pow(x, e)", -31, [50, -3000, 32767]),
     ],
 )
-def test_outside_the_domain_only_that_row_fails(body, good, bad):
+@pytest.mark.parametrize("exact", [False, True])
+def test_outside_the_domain_only_that_row_fails(body, good, bad, exact):
     with pytest.raises(RangeError) as failure:
-        run(body, x=np.array([good, *bad, good], float)[:, None])
+        run(body, options={"exact_rounding": exact}, x=np.array([good, *bad, good], float)[:, None])
     assert failure.value.rows == list(range(1, len(bad) + 1))
 
 
@@ -123,6 +126,11 @@ def test_in_a_large_tensor_only_that_row_fails(name):
     with pytest.raises(RangeError) as failure:
         run(f"y = {name}(x)", x=x)
     assert failure.value.rows == [1, 2]
+
+
+def test_what_vanishes_is_exactly_zero():
+    assert not run("y = Exp(x)", x=np.linspace(-32768, -14, 9999)).any()
+    assert not run("y = Sqrt(x)", x=np.arange(20_000) % 5 * -LAST_PLACE).any()
 
 
 def test_root_of_a_square_keeps_small_values():
