@@ -1,16 +1,18 @@
 """One party's additive share of a tensor, and the linear maps that need no message."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from mpc_runtime.ring.words import Shape, Words
 
+_BYTE = np.dtype(np.uint8)
 
-@dataclass(frozen=True, slots=True)
-class Share:
+
+class Share(msgspec.Struct, frozen=True, gc=False):
     """The words of all parties add up to the tensor. They are never written to."""
 
     words: Words
@@ -18,6 +20,7 @@ class Share:
     blank: bool = False  # this party's words are zeros by construction, and take no memory
 
     @staticmethod
+    @lru_cache(4096)
     def zeros(shape: Shape, dtype: np.dtype[Any], spread: bool = False) -> "Share":
         return Share(np.ndarray(shape, dtype, bytes(8), strides=(0,) * len(shape)), spread, blank=True)
 
@@ -32,7 +35,7 @@ class Share:
     def map(self, linear: Callable[[Words], Words]) -> "Share":
         """Apply a function that is linear over the ring, such as a view, a gather or a sum."""
         if self.blank:  # only the result's shape is wanted, and bytes are the cheapest way to find it
-            shape = np.shape(linear(Share.zeros(self.shape, np.dtype(np.uint8)).words))
+            shape = np.shape(linear(Share.zeros(self.shape, _BYTE).words))
             return Share.zeros(shape, self.words.dtype, self.spread)
         return Share(np.asarray(linear(self.words)), self.spread)
 

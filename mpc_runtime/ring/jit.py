@@ -4,6 +4,8 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
+from itertools import compress
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
@@ -20,6 +22,7 @@ In = Annotated[NDArray[Any], "read only"]
 Out = Annotated[NDArray[Any], "written"]
 _COMPILE_SECONDS = 300
 _POLL_SECONDS = 0.005
+_DTYPE = attrgetter("dtype")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,13 +41,13 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """
     parameters = inspect.signature(function).parameters.values()
     annotations = [parameter.annotation for parameter in parameters]
-    arrays = [index for index, annotation in enumerate(annotations) if annotation in (In, Out)]
+    is_array = [annotation in (In, Out) for annotation in annotations]
     compiled: dict[tuple[Any, ...], Any] = {}
     compiling = threading.Lock()
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        key = tuple([arguments[index].dtype for index in arrays])
+        key = tuple(map(_DTYPE, compress(arguments, is_array)))
         if key not in compiled:
             with compiling:
                 if key not in compiled:

@@ -10,10 +10,14 @@ from mpc_runtime.errors import PartyError
 
 FRAME_BYTES = 1 << 20
 _ALIGNMENT = 8
+_EXCHANGED_BYTES = 4 << 20  # well within gRPC's window, so that an exchange never waits for room in it
 
 
 class Link(Protocol):
-    """Ordered frames of at most FRAME_BYTES to and from one peer. A failure or a missed deadline is a PartyError."""
+    """Ordered frames of at most FRAME_BYTES to and from one peer. A failure or a missed deadline is a PartyError.
+
+    A link may also have `exchange`, which sends a frame and returns the next.
+    """
 
     def send(self, frame: bytes) -> None:
         """Queue a frame. Only the helper's links may block, when its window is full."""
@@ -30,12 +34,18 @@ def wire_bytes(size: int) -> int:
 class _Stream:
     def __init__(self, link: Link) -> None:
         self.link = link
+        self.exchange: Callable[[bytes], bytes] | None = getattr(link, "exchange", None)
         self.outgoing: list[bytes] = []
         self.outgoing_bytes = 0
         self.incoming = b""
         self.taken = 0
         self.rounds = 0
         self.listening = False
+
+    def frame(self) -> bytes:
+        """Of all that is buffered."""
+        frame, self.outgoing, self.outgoing_bytes = b"".join(self.outgoing), [], 0
+        return frame
 
 
 class Channel:
@@ -68,39 +78,37 @@ class Channel:
         """Send a copy of the array, at the latest when this party next flushes or waits."""
         stream = self._streams[peer]
         stream.listening = False
-        if array.nbytes > FRAME_BYTES:
+        if (size := array.nbytes) > FRAME_BYTES:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             for start in range(0, data.size, FRAME_BYTES):
                 self._put(stream, data[start : start + FRAME_BYTES].tobytes())
-        elif array.size:
+        elif size:
             self._put(stream, np.ascontiguousarray(array).tobytes())
 
     def _put(self, stream: _Stream, piece: bytes) -> None:
-        if spare := -len(piece) % _ALIGNMENT:
-            piece += bytes(spare)
-        if stream.outgoing_bytes + len(piece) > FRAME_BYTES:
+        size = len(piece)
+        spare = -size % _ALIGNMENT
+        if stream.outgoing_bytes + size + spare > FRAME_BYTES:
             self.flush()
-        stream.outgoing.append(piece)
-        stream.outgoing_bytes += len(piece)
-        self.bytes_sent += len(piece) * self.counted
+        stream.outgoing += (piece, bytes(spare)) if spare else (piece,)
+        stream.outgoing_bytes += size + spare
+        self.bytes_sent += (size + spare) * self.counted
 
     def flush(self) -> None:
         """Send what is buffered, to every peer: one of them may wait for another, which waits for us."""
         for stream in self._streams.values():
             if stream.outgoing:
-                frame = b"".join(stream.outgoing)
-                stream.outgoing, stream.outgoing_bytes = [], 0
-                stream.link.send(frame)
+                stream.link.send(stream.frame())
 
     def receive(self, peer: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
         """The next array from a peer: flat, and not to be written to."""
         stream = self._streams[peer]
-        self.flush()
-        stream.rounds += not stream.listening
-        stream.listening = True
+        if not stream.listening:
+            stream.rounds, stream.listening = stream.rounds + 1, True
         size = count * np.dtype(dtype).itemsize
         if 0 < size <= FRAME_BYTES:
             return self._take(peer, count, dtype, size)
+        self.flush()
         data = np.empty(size, np.uint8)
         for start in range(0, size, FRAME_BYTES):
             step = min(FRAME_BYTES, size - start)
@@ -110,9 +118,19 @@ class Channel:
     def _take(self, peer: int, count: int, dtype: DTypeLike, size: int) -> NDArray[Any]:
         stream = self._streams[peer]
         if stream.taken == len(stream.incoming):
-            stream.incoming, stream.taken = stream.link.receive(), 0
+            stream.incoming, stream.taken = self._next_frame(stream), 0
+        elif stream.outgoing:
+            self.flush()
         start = stream.taken
         stream.taken += wire_bytes(size)
         if stream.taken > len(stream.incoming):
             raise PartyError(f"party {peer} sent a message of the wrong size; check that all parties run one version")
         return np.frombuffer(stream.incoming, dtype, count, start)
+
+    def _next_frame(self, stream: _Stream) -> bytes:
+        if stream.outgoing and stream.exchange and self.bytes_sent < _EXCHANGED_BYTES:
+            frame = stream.frame()
+            self.flush()
+            return stream.exchange(frame)
+        self.flush()
+        return stream.link.receive()

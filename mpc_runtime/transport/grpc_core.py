@@ -54,6 +54,11 @@ class Call(ABC):
     def receive(self) -> None:
         self._start(Step.RECEIVE, cygrpc.ReceiveMessageOperation(_NO_FLAGS))
 
+    def exchange(self, message: bytes) -> None:
+        """A RECEIVE that also sends. No SEND may be under way meanwhile."""
+        sending = cygrpc.SendMessageOperation(message, _NO_FLAGS)
+        self._start(Step.RECEIVE, cygrpc.ReceiveMessageOperation(_NO_FLAGS), sending)
+
     def do_nothing(self) -> None:
         self._start(Step.NOTHING)
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from mpc_runtime.transport.grpc_core import Call, Status, Step
 
 _LOOK_SECONDS = 0.05  # an end goes unnoticed for at most this long
+_TRANSFERS = (Step.SEND, Step.RECEIVE)
 
 
 class Pump:
@@ -28,24 +29,29 @@ class Pump:
         self._message: bytes | None = None
         self._status: Status | None = None
         self._main = threading.main_thread().ident
+        self._attendant_id = 0
         self._attendant = threading.Thread(target=self._attend, args=(ended,), name="attendant", daemon=True)
         self._attendant.start()
 
     def send(self, message: bytes, most_queued_bytes: float) -> bool:
         """False if the call has ended."""
         with self._lock:
-            if self.alive and Step.SEND in self._under_way and not self._delegated:
-                self._catch_up()
+            self._catch_up()
             while self.alive and self._backlog_bytes >= most_queued_bytes:
                 self._advance()
             if self.alive:
-                self._backlog_bytes += len(message)
                 self._queue(message)
             return self.alive
 
-    def receive(self) -> bytes | None:
-        """None if no more will come."""
+    def receive(self, after: bytes | None = None) -> bytes | None:
+        """None if no more will come. Sending a message `after` which to wait takes one step, where `send` makes two."""
         with self._lock:
+            if after is not None:
+                self._catch_up()
+                if self.alive and self._message is None and self._under_way.isdisjoint(_TRANSFERS):
+                    self._call.exchange(after)
+                elif self.alive:
+                    self._queue(after)
             if self.alive and Step.RECEIVE not in self._under_way and self._message is None:
                 self._call.receive()
             while Step.RECEIVE in self._under_way:
@@ -78,6 +84,7 @@ class Pump:
             self._attendant.join(seconds)
 
     def _attend(self, ended: Callable[[], None]) -> None:
+        self._attendant_id = threading.get_ident()
         with self._lock:
             while Step.END in self._under_way:
                 self._advance()
@@ -95,6 +102,7 @@ class Pump:
 
     def _queue(self, item: bytes | Status) -> None:
         self._backlog.append(item)
+        self._backlog_bytes += len(item) if isinstance(item, bytes) else 0
         if Step.SEND in self._under_way:
             self._needed.notify()
         else:
@@ -110,6 +118,8 @@ class Pump:
 
     def _catch_up(self) -> None:
         """Take the steps that have finished. The last send usually has, and then the attendant can sleep on."""
+        if Step.SEND not in self._under_way or self._delegated or not self.alive:
+            return
         if Step.NOTHING not in self._under_way:
             self._call.do_nothing()
         while Step.NOTHING in self._under_way:
@@ -120,7 +130,7 @@ class Pump:
         thread = threading.get_ident()
         if in_main := thread == self._main:
             self._needed.notify()
-        if thread != self._attendant.ident:
+        if thread != self._attendant_id:
             self._delegated = in_main
         if self._polling or in_main:
             self._followed = True

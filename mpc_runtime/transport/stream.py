@@ -79,7 +79,14 @@ class Stream:
             raise self.error()
 
     def receive(self) -> bytes:
-        if (frame := self._pump.receive()) is None:
+        return self._received(self._pump.receive())
+
+    def exchange(self, frame: bytes) -> bytes:
+        """`send` and then `receive`, at less cost. It also waits until the peer's window has taken the frame."""
+        return self._received(self._pump.receive(frame))
+
+    def _received(self, frame: bytes | None) -> bytes:
+        if frame is None:
             raise self.error()
         self._answered = True
         return frame

@@ -93,11 +93,11 @@ class Evaluator(_Party):
     def __init__(self, index: int, ring: Ring, channel: Channel) -> None:
         super().__init__(ring, channel)
         self.index, self.leads = index, index == 0
-        if self.leads:
-            own_key = fresh_key()
-            channel.send(1, np.frombuffer(own_key, np.uint8))
+        if self.leads:  # P1 starts first, since P0 waits to hear that it agrees
+            own_key = channel.receive(1, KEY_BYTES, np.uint8).tobytes()
         else:
-            own_key = channel.receive(0, KEY_BYTES, np.uint8).tobytes()
+            own_key = fresh_key()
+            channel.send(0, np.frombuffer(own_key, np.uint8))
         keys = channel.receive(HELPER, 2 * KEY_BYTES, np.uint8).tobytes()
         self._with_evaluator = Prg(own_key)
         self._with_helper, self.choices = Prg(keys[:KEY_BYTES]), Prg(keys[KEY_BYTES:])
