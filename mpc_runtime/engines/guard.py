@@ -13,11 +13,12 @@ import numpy as np
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.share import Share, concatenate
 from mpc_runtime.ring.prg import Prg
-from mpc_runtime.ring.subsets import CHOICE_BYTES, SUBSETS, add_to_subsets
-from mpc_runtime.ring.words import Ring, Words
+from mpc_runtime.ring.subsets import CHOICE_BYTES, LANES, SUBSETS, add_to_subsets
+from mpc_runtime.ring.words import Ring, Shape, Words
 
-# Takes this party's share of the residues of one span of the flat tensor. Spans come in the same order at every party.
+# Takes this party's share of the residues of one span of the flat tensor. Every party has the same spans, in one order.
 Sink = Callable[[slice, Words], None]
+_FEWEST_IN_LANES = 1 << 14  # residues in one sum, from which its speed repays eight times the sums
 
 
 @dataclass
@@ -26,8 +27,8 @@ class _Tally:
     step: int  # an overflow is a multiple of 2^step
     noise: int  # the most that rounding has added to one sum
 
-    def has_room(self, rows: int, step: int, noise: int) -> bool:
-        alike = self.sums.shape == (rows, 1, SUBSETS) and bool(self.noise) == bool(noise)  # no rounding, no truncation
+    def has_room(self, shape: Shape, step: int, noise: int) -> bool:
+        alike = self.sums.shape == shape and bool(self.noise) == bool(noise)  # no rounding, no truncation
         return alike and 4 * (self.noise + noise) <= 1 << min(self.step, step)
 
 
@@ -59,14 +60,16 @@ class Guard:
             self._tallies.append(_Tally(np.zeros((cut.rows, row_size, 1), self._ring.dtype), step, noise))
             return self._tallies[-1].sums.reshape(-1).__setitem__
         segment_size = max(1, min(row_size, (1 << step) // (4 * noise))) if noise else row_size
-        tally = next((tally for tally in self._tallies if tally.has_room(cut.rows, step, noise * row_size)), None)
+        lanes = LANES if segment_size >= _FEWEST_IN_LANES else 1
+        shape = cut.rows, -(-row_size // segment_size), SUBSETS * lanes
+        tally = next((tally for tally in self._tallies if tally.has_room(shape, step, noise * row_size)), None)
         if tally is None:
-            tally = _Tally(np.zeros((cut.rows, -(-row_size // segment_size), SUBSETS), self._ring.dtype), step, 0)
+            tally = _Tally(np.zeros(shape, self._ring.dtype), step, 0)
             self._tallies.append(tally)
         tally.step, tally.noise = min(tally.step, step), tally.noise + noise * segment_size
 
         def add(span: slice, residues: Words) -> None:
-            choices = self._choices.draw(residues.size * CHOICE_BYTES, np.uint8)
+            choices = self._choices.draw(-(-residues.size // lanes) * CHOICE_BYTES, np.uint8)
             add_to_subsets(tally.sums, residues, choices, span.start, row_size, segment_size)
 
         return add

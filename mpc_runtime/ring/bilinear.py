@@ -66,8 +66,8 @@ class MatrixProduct:
         else:
             firsts = (offsets(x.shape[:-2], steps(x.shape)[:-2]).reshape(x.shape[:-2]) for x in (a, b, out))
             starts, rows = np.stack(np.broadcast_arrays(*firsts), axis=-1).reshape(-1, 3), a.shape[-2]
-        columns = np.arange(width)
-        multiply(a, b, out, starts, np.arange(depth) * width, columns, columns, rows, width)
+        columns = offsets((width,), (1,))
+        multiply(a, b, out, starts, offsets((depth,), (width,)), columns, columns, rows, width)
         return out
 
     def shape(self, a: Shape, b: Shape) -> Shape:

@@ -1,5 +1,6 @@
 """Matrix products modulo 2^k. The right matrix is gathered through offset tables, so this is convolution too."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -28,6 +29,7 @@ _ROWS, _VECTORS, _VECTOR_BYTES = _tile_shape()
 _DEPTH = 1024  # of one panel, which then stays in the second-level cache
 _FEW_ROWS, _STREAMS = 12, 16  # rows that do not repay packing a panel; rows of the right matrix read side by side
 _PRODUCTS_PER_THREAD = 1 << 22
+_MOST_KEPT_OFFSETS = 1 << 13
 
 
 class _Sum:
@@ -249,12 +251,20 @@ def slide(left: Words, right: Words, out: Words, depths: Words, groups: int, ste
 
 
 def offsets(sizes: Sequence[int], steps: Sequence[int]) -> Words:
-    """The flat offset of each point of a grid, in C order."""
+    """The flat offset of each point of a grid, in C order. Not to be written to."""
+    return (_kept_offsets if math.prod(sizes) <= _MOST_KEPT_OFFSETS else _offsets)(tuple(sizes), tuple(steps))
+
+
+def _offsets(sizes: Shape, steps: Shape) -> Words:
     table = np.zeros(1, np.int64)
     for size, step in zip(sizes, steps, strict=True):
         if size != 1:
             table = (table[:, None] + np.arange(size) * step).reshape(-1)
+    table.flags.writeable = False
     return table
+
+
+_kept_offsets = functools.lru_cache(512)(_offsets)
 
 
 def steps(shape: Shape) -> list[int]:
@@ -280,7 +290,10 @@ def multiply(
         out[...] = 0
         return
     arrays = np.ascontiguousarray(left).reshape(-1), np.ascontiguousarray(right).reshape(-1), out.reshape(-1)
-    depths, columns, places = (table.view(np.uint64) for table in (depths, columns, places))
+    depths, columns, places = depths.view(np.uint64), columns.view(np.uint64), places.view(np.uint64)
+    if out.size * depths.size <= _PRODUCTS_PER_THREAD:
+        _multiply(*arrays, starts, depths, columns, places, rows, out_stride)
+        return
 
     def by_products(span: slice) -> None:
         _multiply(*arrays, starts[span], depths, columns, places, rows, out_stride)

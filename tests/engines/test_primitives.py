@@ -247,6 +247,15 @@ def test_guard_fails_just_the_rows_that_overflow(bench, primitive, row_size):
     assert bench.passed(6, program, z) == [1, 0, 0, 0, 0, 1]
 
 
+def test_guard_tells_the_neighbours_of_a_long_row_apart(bench):
+    length, cut = (1 << 14) + 3, Cut(0, 12, rows=6)
+    z = np.tile(numbers(10, length), (6, 1))
+    z[1, -1] = 1 << 12
+    z[2, 8:10] = z[3, 8:17:8] = 1 << 13, -(1 << 13)  # these share their choices, or their sums
+    z[4, :] = 1 << bench.bits - 1
+    assert bench.passed(6, lambda engine, z: engine.truncate(z, cut), z) == [1, 0, 0, 0, 0, 1]
+
+
 def test_guard_is_exact_at_the_edge_of_a_signed_cut(bench):
     def program(engine, z):
         engine.relu(z, Cut(0, 12, rows=4))

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import threading
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from mpc_runtime.errors import ShapeError
 from mpc_runtime.ring import prg, process
 from mpc_runtime.ring.bilinear import Convolution, MatrixProduct
 from mpc_runtime.ring.planes import from_plane, to_planes, xor_into_plane
-from mpc_runtime.ring.subsets import CHOICE_BYTES, SUBSETS, add_to_subsets
+from mpc_runtime.ring.subsets import CHOICE_BYTES, LANES, SUBSETS, add_to_subsets
 from mpc_runtime.ring.window import Window
 from mpc_runtime.service.party.settings import Settings
 
@@ -126,7 +127,26 @@ def test_subset_sums_equal_python_integers(dtype, row_size, segment_size, cut):
     assert np.array_equal(sums, reduced(expected, dtype))
 
 
-def test_generator_is_counter_mode_however_it_is_cut(monkeypatch):
+@seeded
+@given(word_types, st.integers(1, 70), st.integers(1, 70), st.integers(0, 20))
+def test_neighbours_that_share_their_choices_go_to_different_sums(dtype, row_size, segment_size, start):
+    values = words(max(0, 3 * row_size - start), dtype)
+    choices = words(-(-values.size // LANES) * CHOICE_BYTES, np.uint8)
+    sums = np.zeros((3, -(-row_size // segment_size), SUBSETS * LANES), dtype)
+    add_to_subsets(sums, values, choices, start, row_size, segment_size)
+    chosen = np.unpackbits(choices, bitorder="little").reshape(-1, SUBSETS).astype(object)
+    expected = np.zeros((*sums.shape[:2], SUBSETS, LANES), object)
+    runs = groupby(range(values.size), lambda i: ((start + i) // row_size, (start + i) % row_size // segment_size))
+    for place, (first, *others) in runs:
+        for i in (first, *others):
+            group, lane = divmod(i - first, LANES)
+            expected[place][:, lane] += chosen[first // LANES + group] * int(values[i])
+    assert np.array_equal(sums, reduced(expected, dtype).reshape(sums.shape))
+
+
+@pytest.mark.parametrize("mode", [prg._by_counter, prg._by_gcm])
+def test_generator_is_counter_mode_however_it_is_cut(monkeypatch, mode):
+    monkeypatch.setattr(prg, "_fastest_mode", lambda: mode)
     monkeypatch.setattr(prg, "_BYTES_PER_NONCE", 200_000)
     key = bytes(range(16))
     counters = (nonce.to_bytes(12) + (2).to_bytes(4) for nonce in (0, 1))

@@ -1,5 +1,8 @@
 """Keys that agree just where the evaluators' digests do: shares of their difference times a secret random matrix."""
 
+import math
+import os
+
 import numpy as np
 
 from mpc_runtime.engines.assisted import products
@@ -7,7 +10,7 @@ from mpc_runtime.engines.assisted.party import Evaluator, Party
 from mpc_runtime.engines.delivery import DIGEST_BYTES
 from mpc_runtime.engines.share import Share
 from mpc_runtime.ring.bilinear import MatrixProduct
-from mpc_runtime.ring.prg import KEY_BYTES, Prg, fresh_key
+from mpc_runtime.ring.prg import KEY_BYTES
 from mpc_runtime.ring.words import Ring, Shape, Words
 
 
@@ -18,7 +21,8 @@ def matrix_shape(ring: Ring) -> Shape:
 
 def keys_if_equal(party: Party, digests: Words) -> Words:
     ring, leads = party.ring, isinstance(party, Evaluator) and party.leads
-    words, matrix = digests.view(ring.dtype), Prg(fresh_key()).draw(matrix_shape(ring), ring.dtype)
+    words, shape = digests.view(ring.dtype), matrix_shape(ring)
+    matrix = np.ndarray(shape, ring.dtype, os.urandom(math.prod(shape) * ring.dtype.itemsize))
     product = products.multiply_exactly(party, MatrixProduct(), Share(words if leads else -words), Share(matrix))
     keys = products.gather(party, Share(product, spread=True)).reshape(product.shape)
     return keys if leads else np.negative(keys)
