@@ -36,6 +36,7 @@ class Cut:
 
 
 Side = Literal["left", "right"]
+LARGEST_CONTEST = 17
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +132,14 @@ class Engine(ABC):
     def reached(self, x: Share, cut: Cut, thresholds: Words) -> Share:
         """Along a new last axis, `non_negative` of the cut less each threshold. A protocol may know a cheaper way."""
         return self.non_negative(x[..., None].plus(self.constant(thresholds), cut.shift, subtract=True), cut)
+
+    def at_largest(self, x: Share, width: int, entries: Share) -> Share:
+        """From x [entrant, contest] and entries [kind, entrant, contest], those of each contest's first maximum.
+
+        There are 2 to LARGEST_CONTEST entrants, whose differences fit `width` bits, in one or more contests. It trades
+        bytes for rounds, so only a protocol with `round_bytes` is asked, and only for small tensors.
+        """
+        raise NotImplementedError
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         """The spline's exact value at the cut, which has no `rows`. A protocol may know a cheaper way."""

@@ -98,6 +98,10 @@ class DryEngine(Engine):
             self.traffic = before + traffic
         return bits
 
+    def at_largest(self, x: Share, width: int, entries: Share) -> Share:
+        self.largest = max(self.largest, x.size * x.shape[0] // 2)
+        return self._charge(self._tariff.at_largest(x, width, entries), self.zeros((entries.shape[0], x.shape[1])))
+
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         traffic = self._tariff.spline(x, cut, spline)
         return super().spline(x, cut, spline) if traffic is None else self._spline(traffic, x, cut, spline)
@@ -188,6 +192,11 @@ class ClearEngine(DryEngine):
 
     def non_negative(self, x: Share, cut: Cut) -> Share:
         return self._share(self._cut(self._tariff.non_negative(x, cut), x, Cut(cut.shift, cut.width), cut.width) >= 0)
+
+    def at_largest(self, x: Share, width: int, entries: Share) -> Share:
+        super().at_largest(x, width, entries)
+        winners = self.ring.signed((x.words - x.words[0]) << self.ring.bits - width).argmax(0)
+        return Share(entries.words[:, winners, np.arange(len(winners))])
 
     def rounded_off(self, x: Share, shift: int) -> Share:
         return Share(np.asarray(np.add(self.release(x), self.ring.word(1 << shift >> 1)) >> shift << shift))

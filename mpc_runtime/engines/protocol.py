@@ -104,6 +104,9 @@ class Tariff(ABC):
         """None if the engine keeps the default."""
         return None
 
+    def at_largest(self, x: Share, width: int, entries: Share) -> Traffic:
+        raise NotImplementedError
+
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic | None:
         """None if the engine keeps the default, whose steps are charged one by one."""
         return None

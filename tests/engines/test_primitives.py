@@ -201,6 +201,20 @@ def test_products_wrap_like_integers(bench, bilinear, left, right, oracle):
     assert np.array_equal(doubled, bench.signed(2 * a))
 
 
+@pytest.mark.parametrize(("size", "contests"), [(2, 1), (3, 70), (5, 4000), (6, 33), (10, 1), (17, 300)])
+@pytest.mark.parametrize("bits", [64, 32])
+@pytest.mark.parametrize("name", ["3pc", "2pc-dealer", "clear"])
+def test_a_contest_picks_the_entries_of_the_first_maximum(name, bits, size, contests):
+    bench = Bench(name, bits)
+    for width in (3, 14, bench.bits // 2 + 2, bench.bits):
+        x = np.random.default_rng(0).choice(numbers(width - 1, 12), (size, contests))
+        entries = numbers(bench.bits, 2 * x.size).reshape(2, *x.shape)
+        plain, after_products = bench.run(
+            lambda e, x, y, w=width: (e.at_largest(x, w, y), e.at_largest(spread(e, x), w, spread(e, y))), x, entries
+        )
+        assert plain.tolist() == after_products.tolist() == entries[:, x.argmax(0), np.arange(contests)].tolist()
+
+
 def test_selection_broadcasts(bench):
     bits, x = np.array([[0], [1], [1]]), numbers(bench.bits, 11)
     assert np.array_equal(bench.run(lambda e, bits, x: e.select(spread(e, bits), x), bits, x), bits * x)

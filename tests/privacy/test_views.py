@@ -39,6 +39,8 @@ def every_primitive(protocol, bits):
         y = y.plus(engine.constant(ring.encode(2 ** (bits // 2) - 200, 0)))  # a carry in mid-range is uniform anyway
         bit = engine.non_negative(engine.truncate(y, Cut(1, bits // 2 + 1)), Cut(0, 14))
         z = engine.exact_product(Elementwise(), z, bit)
+        if engine.round_bytes:
+            engine.at_largest(x.reshape(8, -1), 9, z.reshape(1, 8, -1))
         y = engine.widen(z, Cut(3, 12)).plus(engine.truncate(z, Cut(2, 16)))
         return engine.release(engine.split_sign(z.plus(y), Cut(1, 9))[2])
 

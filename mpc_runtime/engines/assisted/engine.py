@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpc_runtime.engines.assisted import confining, equality, powers, products, splines, staircases, widening
+from mpc_runtime.engines.assisted import confining, contests, equality, powers, products, splines, staircases, widening
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, Evaluator, Helper, Party
 from mpc_runtime.engines.assisted.thresholds import FEWEST_ELEMENTS, reached
 from mpc_runtime.engines.base import Cut, Engine
@@ -65,6 +65,11 @@ class AssistedEngine(Engine):
         if x.size < FEWEST_ELEMENTS:
             return super().reached(x, cut, thresholds)
         return reached(self._party, x, cut, thresholds)
+
+    def at_largest(self, x: Share, width: int, entries: Share) -> Share:
+        gathered = products.gather(self._party, entries).reshape(entries.shape)
+        picked = contests.at_largest(self._party, x.words, x.spread, width, gathered)
+        return self.zeros((entries.shape[0], x.shape[1])) if picked is None else Share(picked)
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         return splines.evaluate(self._party, x, cut, spline)

@@ -4,6 +4,7 @@ import math
 
 from mpc_runtime.engines.assisted.comparison import code_planes, digit_sizes, gate_planes
 from mpc_runtime.engines.assisted.confining import TABLE_BITS
+from mpc_runtime.engines.assisted.contests import table_levels
 from mpc_runtime.engines.assisted.equality import matrix_shape
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, message_bytes
 from mpc_runtime.engines.assisted.powers import POWER_SLICE, dropped_bits, report_bits
@@ -78,6 +79,14 @@ class AssistedTariff(Tariff):
             traffic += _opening(count, cut) + self._signs(count, cut.width, thresholds)
             traffic += self._words(64 * plane_words(count) * thresholds)
         return traffic
+
+    def at_largest(self, x: Share, width: int, entries: Share) -> Traffic:
+        cut, size = Cut(0, width), x.shape[0]
+        traffic = self.release(entries) + _opening(x.size, cut) + self._sign(x.size * (size - 1) // 2, cut, False)
+        for count in (tables * x.size for tables in table_levels(size)):
+            traffic += Traffic(2 * message_bytes(count, 8), 1) + self._dealt(message_bytes(count, 16))
+        selection = Traffic(2 * message_bytes(x.size, 8)) + self._exchanged(entries.size)
+        return traffic + selection + self._words(x.size + entries.size)
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic:
         traffic, compared = Traffic(), Cut(0, compared_width(cut, spline))
