@@ -8,8 +8,19 @@ from typing import Any, NamedTuple
 from mpc_runtime.engines.base import Engine
 from mpc_runtime.engines.share import Share, concatenate
 
-# In the order in which operators tend to need them. All but the last take a share and a cut, element by element.
-PRIMITIVES = ("truncate", "widen", "relu", "split_sign", "non_negative", "spline", "power", "operands")
+# In the order in which operators tend to need them. All but two take a share and a cut, element by element.
+PRIMITIVES = (
+    "confine",
+    "truncate",
+    "widen",
+    "relu",
+    "split_sign",
+    "non_negative",
+    "at_largest",
+    "spline",
+    "power",
+    "operands",
+)
 LARGEST_JOINED = 1 << 17  # elements; copying more takes longer than the round that it saves
 
 
@@ -22,6 +33,9 @@ class Call(NamedTuple):
         """Calls of one kind can be joined."""
         if self.primitive == "operands":
             return self.primitive
+        if self.primitive == "at_largest":
+            x, width, entries = self.arguments
+            return self.primitive, x.spread, width, entries.spread, entries.shape[:2]
         x, *others = self.arguments
         joinable = self.primitive in PRIMITIVES and 0 < x.size <= LARGEST_JOINED
         joinable &= not any(isinstance(other, Share) for other in others)
@@ -48,6 +62,11 @@ def _joined(engine: Engine, calls: Sequence[Call]) -> list[Any]:
     if name == "operands":
         forms = iter(engine.operands(*(x for call in calls for x in call.arguments)))
         return [[next(forms) for _ in call.arguments] for call in calls]
+    if name == "at_largest":
+        xs, _, entries = zip(*(call.arguments for call in calls), strict=True)
+        picked = engine.at_largest(concatenate(xs, 1), arguments[1], concatenate(entries, 2))
+        counts = [x.shape[1] for x in xs]
+        return [picked[:, end - count : end] for count, end in zip(counts, accumulate(counts), strict=True)]
     shares: list[Share] = [call.arguments[0] for call in calls]
     rows = arguments[1].rows or 1  # side by side, so that the guard still tells them apart
     whole = getattr(engine, name)(concatenate([x.reshape(rows, -1) for x in shares], 1), *arguments[1:])

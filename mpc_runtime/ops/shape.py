@@ -66,7 +66,7 @@ def stack(tensors: Sequence[Value], axis: int) -> Value:
 def move_axis(x: V, source: int, destination: int) -> V:
     order = list(range(x.ndim))
     order.insert(normalize_axis_index(destination, x.ndim), order.pop(normalize_axis_index(source, x.ndim)))
-    return x.transpose(*order)
+    return x if order == sorted(order) else x.transpose(*order)
 
 
 def flip(x: V, axis: int) -> V:

@@ -23,10 +23,8 @@ class Factors:
         # One that loses no bits needs only a check, and a loose one spares a comparison.
         self._confined = {x: plan for x, target in self._targets.items() if (plan := self._only_check(x, target))}
         if self._confined and self._context.fits(*(loose := self._outcome()), self._integer):
-            outcome = loose
-            for x, plan in self._confined.items():
-                x.confine(plan)
-                del self._targets[x]
+            outcome, self._targets = loose, {x: each for x, each in self._targets.items() if x not in self._confined}
+            Fixed.confine_all(self._confined)
         Fixed.settle_all(list(self._targets.items()))
         return outcome
 

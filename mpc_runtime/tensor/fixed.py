@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -40,7 +40,7 @@ class Context:
         return settling.likely_fits(self.engine.ring.bits, fraction, self.format)
 
 
-class Origin(enum.Enum):
+class Origin(enum.IntEnum):
     """Which rows of the inputs a tensor depends on."""
 
     NONE = enum.auto()
@@ -234,8 +234,13 @@ class Fixed:
 
     def confine(self, plan: settling.Settlement) -> None:
         """Check the range of a signed cut, loosely, in place and with no rounding."""
-        self._share = self.context.engine.confine(self.share, Cut(0, plan.shift + plan.width, self.cut(plan).rows))
-        self.bounds = plan.confined
+        self.confine_all({self: plan})
+
+    @staticmethod
+    def confine_all(plans: "Mapping[Fixed, settling.Settlement]") -> None:
+        calls = [Call("confine", (x.share, Cut(0, p.shift + p.width, x.cut(p).rows))) for x, p in plans.items()]
+        for (x, plan), share in zip(plans.items(), answers(next(iter(plans)).context.engine, calls), strict=True):
+            x._share, x.bounds = share, plan.confined
 
     def round_off(self, plan: settling.Settlement) -> None:
         """Clear the bits that a signed cut would drop, and check its range, in place."""
@@ -295,10 +300,11 @@ class Fixed:
 def public_bounds(array: Words, fraction: int) -> Bounds:
     if not array.size:
         return Bounds(0, 0)
-    if not np.isfinite(array).all():
+    low, high = (array.item(),) * 2 if array.size == 1 else (array.min().item(), array.max().item())
+    if not (math.isfinite(low) and math.isfinite(high)):  # a NaN shows in both
         raise RangeError("a constant is infinite or NaN, which fixed point cannot hold; replace it with a number")
-    return Bounds(*(round(end.item() * 2**fraction) for end in (array.min(), array.max())))
+    return Bounds(round(low * 2**fraction), round(high * 2**fraction))
 
 
 def common_origin(*origins: Origin) -> Origin:
-    return max(origins, key=lambda origin: origin.value)
+    return max(origins)

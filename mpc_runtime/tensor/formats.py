@@ -1,7 +1,5 @@
 """Number formats, and the public bounds that say when a tensor must return to its format."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 # What a product leaves free at the top of its word, so that the guard sees an overflow.
@@ -21,8 +19,7 @@ class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return 2.0 ** (self.width - 1 - self.fraction)
 
 
-@dataclass(frozen=True, slots=True)
-class Bounds:
+class Bounds(msgspec.Struct, frozen=True, gc=False):
     """A closed interval of integers, in units of a tensor's last place."""
 
     low: int

@@ -45,6 +45,8 @@ class Secret(Fixed):
 
     def __matmul__(self, other: "Secret | ArrayLike") -> "Secret":
         right = other if isinstance(other, Secret) else self.from_public(self.context, other)
+        if self.ndim > 1 and right.ndim > 1:
+            return self.product(MatrixProduct(), right)
         result = (self.reshape(1, self.size) if self.ndim == 1 else self).product(
             MatrixProduct(), right.reshape(right.size, 1) if right.ndim == 1 else right
         )
@@ -73,9 +75,11 @@ class Secret(Fixed):
         """The sizes one by one, or as one tuple."""
         shape = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple) else sizes
         try:
-            return self.rearrange(lambda words: words.reshape(shape), True).but(origin=self.origin, _laps=self.laps)
+            reshaped = self.rearrange(lambda words: words.reshape(shape), True)
         except ValueError:
             raise ShapeError(f"a tensor of shape {self.shape} cannot take the shape {shape}") from None
+        reshaped.origin, reshaped._laps = self.origin, self.laps
+        return reshaped
 
     def transpose(self, *axes: int) -> "Secret":
         order = normalize_axis_tuple(axes, self.ndim) or tuple(reversed(range(self.ndim)))

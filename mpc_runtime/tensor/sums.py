@@ -141,11 +141,19 @@ def scale(x: T, values: ArrayLike) -> T:
         # Move the point first, so that a sum of many terms is a mean again by the time that it has to settle.
         if (exponent := -math.frexp(abs(array).max())[1]) > 0:
             x, array = _times(x, np.array(1), exponent, False), np.ldexp(array, exponent)
-        bits = range(x.context.weight_fraction)
-        extra = next((bit for bit in bits if not (np.ldexp(array, bit) % 1).any()), len(bits))
+        extra = _fraction_bits(array, x.context.weight_fraction)
     return _times(x, np.rint(np.ldexp(array, extra)) if extra else array, extra, integer).but(
         origin=x.broadcast_origin(shape)
     )
+
+
+def _fraction_bits(array: Words, most: int) -> int:
+    """The fewest that hold every value, but no more than `most`."""
+    units = np.ldexp(np.abs(array, dtype=np.float64) % 1, most)
+    if (units % 1).any():
+        return most
+    ones = int(np.bitwise_or.reduce(units.astype(np.int64), None)) | 1 << most
+    return most + 1 - (ones & -ones).bit_length()
 
 
 def _times(x: T, whole: Words, extra: int, integer: bool) -> T:

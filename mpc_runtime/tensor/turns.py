@@ -81,14 +81,16 @@ class _Turn(Generic[T]):
         self._paused.release()
 
 
-def _refuse(_: Call) -> None:
-    raise _Stopped
-
-
 def _local_results(context: Context, works: Sequence[Callable[[], T]]) -> dict[int, T]:
-    """Most computations send nothing, and need no thread. Any other is stopped before it has changed a tensor."""
-    results = {}
-    engine, context.engine = context.engine, cast(Engine, _Relay(context.engine, _refuse))
+    """Most computations take no round, and need no thread. Any other is stopped before it has changed a value."""
+    results, engine = {}, context.engine
+
+    def ask(call: Call) -> Any:
+        if call.primitive == "confine" and engine.round_bytes:  # a protocol that counts rounds takes none for this
+            return engine.confine(*call.arguments)
+        raise _Stopped
+
+    context.engine = cast(Engine, _Relay(engine, ask))
     try:
         for index, work in enumerate(works):
             with suppress(_Stopped):

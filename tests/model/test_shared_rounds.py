@@ -43,6 +43,14 @@ def test_four_branches_take_the_rounds_of_one(activation):
     assert cost(towers(4, activation, inputs), inputs).rounds == cost(towers(1, activation, inputs), inputs).rounds
 
 
+def test_contests_in_branches_share_their_rounds():
+    inputs = {name: f32(rng.normal(size=(rows, 2, 7))) for name, rows in zip("abc", (1, 2, 3), strict=True)}
+    bodies = [f"{name}_max = ArgMax<axis=2>({name}) " for name in inputs]
+    three = make_model("".join(bodies), inputs, outputs="a_max, b_max, c_max")
+    assert_like_onnx_runtime(three, inputs)
+    assert cost(three, inputs).rounds == cost(make_model(bodies[0], inputs, outputs="a_max"), inputs).rounds
+
+
 def test_an_overflow_in_one_branch_fails_only_its_row():
     inputs = {"a": np.ones((4, 50)), "b": np.ones((4, 70))}
     inputs["a"][1, 49] = inputs["b"][2, 0] = 30_000
@@ -81,9 +89,10 @@ def test_a_pool_between_a_product_and_its_relu(window, rows):
     assert run_securely(model, inputs)["y"].min() == 0
 
 
-def test_ten_classes_take_no_more_rounds_than_three():
+def test_ten_classes_take_one_round_more_than_three():
     few, many = ({"x": f32(np.ones((1, classes)))} for classes in (3, 10))
-    assert len({cost(make_model("y = ArgMax<axis=1>(x)", inputs), inputs).rounds for inputs in (few, many)}) == 1
+    three, ten = (cost(make_model("y = ArgMax<axis=1>(x)", inputs), inputs).rounds for inputs in (few, many))
+    assert ten == three + 1
 
 
 def test_parts_of_a_batch_are_brought_to_one_scale():
