@@ -108,7 +108,21 @@ def from_plane(plane: Words, like: Words) -> Words:
     return bits[: like.size]
 
 
-def planes_of_differences(values: Words, subtracted: Words) -> Words:
-    """The planes of the values less each of some numbers, side by side."""
-    rows = np.pad(values, (0, -values.size % 64)).reshape(values.itemsize * 8, 1, -1)
-    return to_planes((rows - subtracted.astype(values.dtype)[:, None]).reshape(-1))
+@kernel
+def _subtract(planes: In, subtracted: In, differences: Out) -> None:
+    borrow = np.empty(planes.shape[1], np.uint64)
+    for index in range(subtracted.size):
+        borrow[:] = 0
+        for bit in range(len(planes)):
+            taken = np.uint64(0) - (subtracted[index] >> np.uint64(bit) & np.uint64(1))
+            plane, difference = planes[bit], differences[bit, index]
+            for i in range(plane.size):
+                difference[i] = plane[i] ^ taken ^ borrow[i]
+                borrow[i] = ~plane[i] & (taken | borrow[i]) | taken & borrow[i]
+
+
+def planes_of_differences(planes: Words, subtracted: Words) -> Words:
+    """From the planes of some values, those of the values less each of some numbers, side by side."""
+    differences = np.empty((len(planes), len(subtracted), planes.shape[1]), PLANE_WORD)
+    _subtract(planes, subtracted.astype(np.uint64), differences)
+    return differences.reshape(len(planes), -1)

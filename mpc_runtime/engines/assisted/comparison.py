@@ -190,10 +190,9 @@ def shared_sign(party: Party, opened: Words, width: int, thresholds: Words | Non
             party.deal(shape, PLANE_WORD, 64, partial(_deal_code, to_planes(opened[span]), sizes, width))
             continue
         code, one = party.dealt(shape, PLANE_WORD, 64), _ONES if party.leads else _NONE
-        if thresholds is None:
-            planes = to_planes(opened[span])
-        else:
-            planes, code = planes_of_differences(opened[span], thresholds), np.tile(code, copies)
+        planes = to_planes(opened[span])
+        if thresholds is not None:
+            planes, code = planes_of_differences(planes[:width], thresholds), np.tile(code, copies)
         _read_code(planes, sizes, code, leaves, start, one)
         tops[start : start + code.shape[1]] = code[-1] ^ planes[width - 1] & one
     if isinstance(party, Helper):
