@@ -194,6 +194,14 @@ def reciprocal(x: Secret) -> Secret:
     return parts.raised(-2, sign)
 
 
+def _numerator(a: Secret) -> Secret:
+    """In its format, or close enough. An input has no bit to drop, and so needs no comparison."""
+    if a.is_raw and a.context.engine.round_bytes and a.can_confine(plan := a.plan_cut(a.format, signed=True)):
+        a.confine(plan)
+        return a
+    return a.settle()
+
+
 def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
     if not isinstance(b, Secret):
         assert isinstance(a, Secret)
@@ -201,13 +209,15 @@ def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
             raise RangeError("a secret is divided by a public zero; check the divisor")
         return a * np.divide(1.0, b)
     parts, sign = _divisor(b)
-    top = a.settle() if isinstance(a, Secret) else b.from_public(b.context, np.asarray(a, float))
-    scale = parts.power(-2, sign)
+    top = _numerator(a) if isinstance(a, Secret) else b.from_public(b.context, np.asarray(a, float))
+    highest, span = parts.exponents[-1], 1 << 2 * len(parts.exponents) - 2
     # Scaling comes first, since a small numerator over a small divisor would lose its last places otherwise.
     quotient = b.context.format
     width = min(quotient.width + 4, room(b) - precision(b) - 1)
     kept = Format(width - whole_bits(quotient) - 2, width)
-    if not settling.fits(room(b) + 3, top.fraction + scale.fraction, top.bounds * scale.bounds, kept):
+    if settling.fits(room(b) + 3, top.fraction + 2 * highest, top.bounds * Bounds(-span, span), kept):
+        scale = parts.power(-2, sign)
+    else:
         scale = parts.power(-1)  # twice; in between lies the geometric mean of the numerator and the result
         most, whole = room(b) + 1 - scale.bounds.width, (whole_bits(top.format) + whole_bits(kept) + 1) // 2
         top = times(scale, halved(at_most(top, most), 0)).settle(Format(most - whole, most), signed=True)

@@ -65,7 +65,8 @@ class Staged:
     def __init__(self, x: Secret, slack: int | None = None) -> None:
         """x has an even number of fraction bits. With a `slack`, its row fails if it is more than that under zero."""
         self._x, self._engine, places = x, x.context.engine, places_of(x)
-        self._lowest, self._highest = places.start - x.fraction // 2, places.stop - 1 - x.fraction // 2
+        self.exponents = [place - x.fraction // 2 for place in places]
+        self._lowest, self._highest = self.exponents[0], self.exponents[-1]
         self._mantissa, self._fraction = x.share, 2 * places.stop - 2
         self._exponent = self._constant(self._highest)
         span, *strides = _strides(x, len(places))

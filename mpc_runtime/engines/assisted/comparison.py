@@ -173,7 +173,7 @@ def _deal_code(planes: Words, sizes: Words, width: int, code: Words) -> None:
 
 
 def chunk_for(thresholds: int) -> int:
-    return max(64, CHUNK // thresholds // 64 * 64)
+    return min(CHUNK, max(64, 4 * CHUNK // thresholds // 64 * 64))
 
 
 def shared_sign(party: Party, opened: Words, width: int, thresholds: Words | None = None) -> Words:

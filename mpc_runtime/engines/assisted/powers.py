@@ -64,12 +64,19 @@ def _times_whole_power(word: np.uint64, v: np.uint64) -> np.uint64:
 
 @kernel
 def _complete(
-    m: In, flipped: In, roots: In, precision: np.uint64, carry: np.uint64, off: np.uint64, sent: np.uint64, dealt: Out
+    m: In,
+    flipped: In,
+    roots: In,
+    precision: np.uint64,
+    carry: np.uint64,
+    mirrored: np.uint64,
+    sent: np.uint64,
+    dealt: Out,
 ) -> None:
-    """P0's word less P1's is 2^-m, or that times `off`. There is a row for each way that the switch may be opened."""
+    """P0's word less P1's is 2^-m in the row that is read if the switch is on. The other has 0, or -2^-m."""
     for i in range(m.size):
         v = np.uint64(0) - m[i]
-        negative = ~_times_whole_power(_fractional_power(v, roots, precision), v) if off else np.uint64(0)
+        negative = ~_times_whole_power(_fractional_power(v, roots, precision), v) if mirrored else np.uint64(0)
         v -= carry * flipped[i]
         positive = _times_whole_power(_fractional_power(v, roots, precision), v)
         for row in range(len(dealt)):
@@ -97,16 +104,21 @@ def _widen(c: In, borrows: In, roots: In, precision: np.uint64, dropped: np.uint
         words[i] = (one + one - _ONE) * part + wrapped
 
 
-def _open_edges(party: Party, opened: Words, cut: Cut, power: Power) -> MaskedBits:
-    """A row for each edge that x lies under."""
-    width, count = cut.width - EDGE_STEP, len(power.edges)
+def _gate(party: Party, opened: Words, cut: Cut, power: Power, reported: int, reports: Words) -> Words:
+    """[the gate is open], masked at the evaluators, and its mask at the helper. Reports go into the top bits."""
+    width, count, evaluates = cut.width - EDGE_STEP, len(power.edges), isinstance(party, Evaluator)
     compared = (opened >> EDGE_STEP).astype(party.ring.holder(width))
-    plane, bits = shared_sign(party, compared, width, np.array(power.edges)), MaskedBits(party, count, compared)
-    if isinstance(party, Evaluator):
-        chunks = spans(plane.size, count * plane_words(chunk_for(count)))
-        bits.add_plane(slice(count), np.concatenate([plane[span].reshape(count, -1) for span in chunks], 1))
-    bits.open()
-    return bits
+    plane, under = shared_sign(party, compared, width, np.array(power.edges)), MaskedBits(party, count, compared)
+    if evaluates:
+        pieces = spans(plane.size, count * plane_words(chunk_for(count)))
+        under.add_plane(slice(count), np.concatenate([plane[span].reshape(count, -1) for span in pieces], 1))
+    under.open()
+    chunks = list(spans(opened.size, chunk_for(count)))
+    for span in chunks if power.limit else ():
+        within = lifted(party, under, 1, span, reported)
+        if isinstance(party, Evaluator):
+            np.left_shift(np.uint64(party.leads) - within, 64 - reported, out=reports[span])
+    return np.concatenate([under.known(0, span) ^ np.uint8(evaluates) for span in chunks])
 
 
 def _open(party: Party, z: Words, cut: Cut, spread: bool, switch: Words | None) -> Words:
@@ -122,13 +134,14 @@ def _evaluate(party: Party, opened: Words, on: Words | None, power: Power, resul
     """`on` is masked at the evaluators, and is its mask at the helper."""
     borrows, roots, precision = MaskedBits(party, 1, opened), _roots(), np.uint64(power.precision)
     rows, dropped = 1 if on is None else 2, dropped_bits(power)
-    carry = np.uint64((on is not None and not power.gated) << STEP * power.whole)  # from a switch's place
+    switched, mirrored = on is not None and not power.gated, np.uint64(power.mirrored)
+    carry = np.uint64(switched << STEP * power.whole)  # from the switch's place
     on = np.full(opened.size, isinstance(party, Evaluator), np.uint8) if on is None else on
     for span in spans(opened.size, CHUNK):
         shape = rows, span.stop - span.start
         if isinstance(party, Helper):
-            off, sent = np.uint64(power.mirrored), np.uint64(party.recipient)
-            complete = partial(_complete, opened[span], on[span], roots, precision, carry, off, sent)
+            sent = np.uint64(party.recipient)
+            complete = partial(_complete, opened[span], on[span], roots, precision, carry, mirrored, sent)
             party.deal(shape, np.uint64, 64, complete)
         else:
             result[span] = party.refresh_pad(shape[1:], np.uint64)
@@ -150,14 +163,9 @@ def evaluate(party: Party, x: Share, cut: Cut, power: Power, switch: Share | Non
         if switch is not None:
             opened, on = opened >> 1, opened.astype(np.uint8) & 1
         elif power.gated:
-            under = _open_edges(party, opened, cut, power)
-            chunks = list(spans(opened.size, chunk_for(len(power.edges))))
-            on = np.concatenate([under.known(0, span) for span in chunks]) ^ np.uint8(evaluates)
-            for span in chunks if power.limit else ():
-                within = lifted(party, under, 1, span, reported)
-                if isinstance(party, Evaluator):
-                    np.left_shift(np.uint64(party.leads) - within, 64 - reported, out=reports[part][span])
-        _evaluate(party, opened.astype(np.uint64, copy=False) << STEP * power.whole, on, power, values[part])
+            on = _gate(party, opened, cut, power, reported, reports[part])
+        opened = opened.astype(np.uint64, copy=False)
+        _evaluate(party, opened << STEP if power.whole else opened, on, power, values[part])
     if not evaluates:
         return blank, blank
     return Share(values.reshape(x.shape)), Share(reports.reshape(x.shape)) if power.limit else blank
