@@ -15,7 +15,7 @@ from mpc_runtime.model import coding
 from mpc_runtime.model.arrays import as_numbers
 from mpc_runtime.model.coding import first_place
 from mpc_runtime.model.plan import Constant, Plan, Port, Request, View
-from mpc_runtime.ring.words import Ring, Words
+from mpc_runtime.ring.words import Ring, Words, by_pieces
 
 # An evaluator's answer holds its share of each output under the output's position, and these two.
 VERDICTS, FRACTIONS = "verdicts", "fractions"
@@ -177,12 +177,11 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
         raise InputError("these output shares do not belong together; fetch both shares of one request")
     outputs = {}
     for index, (port, fraction) in enumerate(zip(plan.outputs, first[FRACTIONS].tolist(), strict=True)):
-        words = np.asarray(np.add(first[str(index)], second[str(index)]))
+        halves = [first[str(index)], second[str(index)]]
         if not passed.all():  # a withheld row may be noise
             kept = passed[:, None] if passed.any() else passed[:1, None]
-            words = (words.reshape(len(kept), words.size // len(kept)) * kept).reshape(words.shape)
-        whole = port.integer and not fraction
-        outputs[port.name] = _as_declared(plan, port, ring.signed(words) if whole else ring.decode(words, fraction))
+            halves = [(x.reshape(len(kept), x.size // len(kept)) * kept).reshape(x.shape) for x in halves]
+        outputs[port.name] = _opened(plan, port, fraction, halves)
     if not passed.all():
         raise overflow(passed, outputs, refuses_rows(plan))
     return outputs
@@ -194,10 +193,17 @@ def clear_outputs(plan: Plan, answer: Arrays) -> dict[str, Words]:
     return combine_outputs(plan, [answer, nothing])
 
 
-def _as_declared(plan: Plan, port: Port, numbers: Words) -> Words:
+def _opened(plan: Plan, port: Port, fraction: int, halves: Sequence[Words]) -> Words:
+    ring = Ring(plan.ring)
+
+    def numbers(first: Words, second: Words) -> Words:
+        words = np.asarray(np.add(first, second))
+        return ring.signed(words) if port.integer and not fraction else ring.decode(words, fraction)
+
     if port.dtype == "str":
-        return coding.code_texts(plan.texts, numbers.astype(np.int64))
-    return coding.as_maps(port.keys, numbers.astype(port.dtype)) if port.keys else numbers.astype(port.dtype)
+        return coding.code_texts(plan.texts, by_pieces(numbers, np.int64, *halves))
+    values = by_pieces(numbers, port.dtype, *halves)
+    return coding.as_maps(port.keys, values) if port.keys else values
 
 
 def refuses_rows(plan: Plan) -> bool:

@@ -4,13 +4,15 @@ import functools
 import math
 import os
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import DTypeLike, NDArray
+
+from mpc_runtime.ring.words import spans
 
 KEY_BYTES = 16
 _ZEROS = memoryview(bytes(1 << 20))  # never written, so all its pages are one and stay in the cache
@@ -82,17 +84,29 @@ class Seeded:
     dtype: np.dtype[Any]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return Prg(self.key).draw(self.shape, self.dtype)
+        return self._finish(Prg(self.key).draw(math.prod(self.shape), self.dtype), slice(None)).reshape(self.shape)
+
+    def pieces(self, count: int) -> Iterator[NDArray[Any]]:
+        """The flat array, so many elements at a time."""
+        stream = Prg(self.key)
+        for span in spans(math.prod(self.shape), count):
+            yield self._finish(stream.draw(span.stop - span.start, self.dtype), span)
+
+    def _finish(self, drawn: NDArray[Any], span: slice) -> NDArray[Any]:
+        return drawn
 
 
 @dataclass(frozen=True)
 class Masked(Seeded):
-    """Words plus or minus that array. A model's shares are then made one tensor at a time, as they are sent."""
+    """Words plus or minus that array. Shares are then made a piece at a time, as they are sent."""
 
     words: NDArray[Any] = field(repr=False)
     combine: np.ufunc
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        mask = super().__array__()
-        self.combine(self.words, mask, out=mask)
-        return mask
+    @functools.cached_property
+    def _flat(self) -> NDArray[Any]:
+        return self.words.reshape(-1)
+
+    def _finish(self, drawn: NDArray[Any], span: slice) -> NDArray[Any]:
+        self.combine(self._flat[span], drawn, out=drawn)
+        return drawn

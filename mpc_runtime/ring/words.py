@@ -1,15 +1,16 @@
 """Words modulo 2^k, and real numbers as words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Words = NDArray[Any]
 Shape = tuple[int, ...]
+_PIECE = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,24 @@ class Ring:
         array = np.asarray(values)
         if array.dtype.kind in "biu" and fraction >= 0:
             return np.asarray(array.astype(self.dtype) << fraction)
-        scaled = np.asarray(np.multiply(array, 2.0**fraction, dtype=np.float64))
-        return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64).astype(self.dtype, copy=False)
+
+        def nearest(part: Words) -> Words:
+            return np.asarray(np.rint(np.multiply(part, 2.0**fraction, dtype=np.float64)), np.int64).view(np.uint64)
+
+        return by_pieces(nearest, self.dtype, array)
 
     def decode(self, words: Words, fraction: int) -> NDArray[np.float64]:
         return np.asarray(np.multiply(self.signed(words), 2.0**-fraction, dtype=np.float64))
+
+
+def by_pieces(function: Callable[..., Words], dtype: DTypeLike, *arrays: Words) -> Words:
+    """An elementwise function of arrays of one shape. Whole temporaries would cost more in page faults than it does."""
+    if arrays[0].size <= _PIECE:
+        return np.asarray(function(*arrays), dtype)
+    result, flat = np.empty(arrays[0].size, dtype), [array.reshape(-1) for array in arrays]
+    for span in spans(result.size, _PIECE):
+        result[span] = function(*(array[span] for array in flat))
+    return result.reshape(arrays[0].shape)
 
 
 def spans(size: int, step: int) -> Iterator[slice]:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from mpc_runtime.ring.prg import Prg, Seeded
+from mpc_runtime.ring.prg import Seeded
 from mpc_runtime.ring.words import spans
 from mpc_runtime.service.files import CHUNK_BYTES, Chunks
 from mpc_runtime.service.formats.reader import Reader
@@ -82,12 +82,10 @@ def decode_arrays(reader: Reader) -> Arrays:
 
 
 def _chunks_of(array: NDArray[Any] | Seeded) -> Iterator[memoryview]:
-    pieces = spans(math.prod(array.shape) * array.dtype.itemsize, CHUNK_BYTES)
-    if type(array) is Seeded:  # a bare stream need not be drawn whole
-        stream = Prg(array.key)
-        return (stream.draw(piece.stop - piece.start, np.uint8).data for piece in pieces)
+    if isinstance(array, Seeded):
+        return map(_bytes_of, array.pieces(CHUNK_BYTES // array.dtype.itemsize))
     data = _bytes_of(np.ascontiguousarray(array))
-    return (data[piece] for piece in pieces)
+    return (data[piece] for piece in spans(len(data), CHUNK_BYTES))
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:
