@@ -140,6 +140,32 @@ def test_many_rounds_between_threads_that_poll_for_themselves(connect):
         list(pool.map(talk, connect()))
 
 
+@pytest.mark.parametrize("queued", [0, 2 * WINDOW_FRAMES])
+def test_an_exchange_keeps_its_place_behind_queued_frames(connect, queued):
+    near, far = connect()
+
+    def talk(stream):
+        with stream.within(30):
+            for _ in range(queued):
+                stream.send(FRAME)
+            heard = [stream.exchange(bytes([number])) for number in range(100)]
+            return heard + [stream.receive() for _ in range(queued)]
+
+    with ThreadPoolExecutor(2) as pool:
+        for heard in pool.map(talk, (near, far)):
+            assert heard == [FRAME] * queued + [bytes([number]) for number in range(100)]
+
+
+def test_an_exchange_ends_when_the_peer_leaves(connect):
+    near, far = connect()
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(far.exchange, b"question")
+        assert near.receive() == b"question"
+        near.close()
+        with pytest.raises(mpc.PartyError, match="was lost"):
+            asking.result(10)
+
+
 def test_a_stock_grpc_client_is_served(server):
     target, accepted = server
     options = [("grpc.ssl_target_name_override", target.server_name), ("grpc.enable_http_proxy", 0)]
