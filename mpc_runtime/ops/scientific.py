@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -69,33 +70,39 @@ class Staged:
         self._lowest, self._highest = self.exponents[0], self.exponents[-1]
         self._mantissa, self._fraction = x.share, 2 * places.stop - 2
         self._exponent = self._constant(self._highest)
-        span, *strides = _strides(x, len(places))
-        steps = range(0, len(places), span)[::-1]
-        starts = [4**places.start, *(4 ** (places.stop - step) for step in steps[:-1])]
-        under = [] if slack is None else [-slack]
+        self._may_vanish, strides = x.bounds.low <= 0, _strides(x, len(places))
+        steps = list(range(0, len(places), strides[0])[::-1])
+        # The last stage tells more cheaply whether x is positive, if no x that gets there is far under zero.
+        near = slack is not None and len(strides) == 2 and slack <= 2 * 4 ** (places.stop - 1 - steps[0])
+        late = len(strides) > 1 and (near or x.bounds.low >= 0)
+        edges = ([] if slack is None else [-slack]) + ([] if late else [4**places.start])
+        starts = edges + [4 ** (places.stop - step) for step in steps[:-1]]
         width = (x.bounds + Bounds(-starts[-1], slack or 0)).width
         cut = Cut(0, max(width, self._fraction + 3, _LEAST_WIDTH))
-        bits = self._climb(cut, under + starts, [None] * (1 + len(under)) + list(steps), 0, width)
-        self._positive, self._may_vanish = bits[len(under)], x.bounds.low <= 0
-        if under:
+        bits = self._climb(cut, starts, steps, 0, width)
+        if slack is not None:
             self._require(bits[0])
-        for stride in strides:
-            steps, kept = range(0, span, stride)[::-1], max(_LEAST_WIDTH - 3, _MANTISSA_BITS + 2 * span - 2)
-            shift, span = max(0, self._fraction - kept), stride
-            self._fraction -= shift
-            bits_under = [self._fraction + 2 - 2 * step for step in steps[:-1]]
-            coarse = max(0, bits_under[0] - _MARGIN_BITS)
-            starts = [1 << place - coarse for place in bits_under]
-            cut = Cut(shift, max(self._fraction + 3, _LEAST_WIDTH))
-            self._climb(cut, starts, list(steps), coarse, self._fraction + 3 - coarse)
+        refined = [self._refine(span, stride, late and stride == 1) for span, stride in pairwise(strides)]
+        self._positive = refined[-1][0] if late else bits[len(edges) - 1]
+
+    def _refine(self, span: int, stride: int, from_zero: bool) -> Share:
+        """A later stage, which compares only the top bits. With `from_zero`, its first bit says that x is positive."""
+        steps = list(range(0, span, stride)[::-1])
+        shift = max(0, self._fraction - max(_LEAST_WIDTH - 3, _MANTISSA_BITS + 2 * span - 2))
+        self._fraction -= shift
+        places = [self._fraction + 2 - 2 * step for step in steps[:-1]]
+        coarse = places[0] - _MARGIN_BITS
+        starts = [1 << _MARGIN_BITS - 3] * from_zero + [1 << place - coarse for place in places]
+        cut = Cut(shift, max(self._fraction + 3, _LEAST_WIDTH))
+        return self._climb(cut, starts, steps, coarse, self._fraction + 3 - coarse)
 
     def _constant(self, value: int, fraction: int = 0) -> Share:
         return self._engine.constant(self._engine.ring.encode(value, fraction))
 
-    def _climb(self, cut: Cut, starts: list[int], steps: list[int | None], coarse: int, width: int) -> Share:
-        """Scale by 4^step, or by zero. There is a step under the first of the `starts`, and then one from each."""
-        ring = self._engine.ring
-        factors, drops = [0 if step is None else 4**step for step in steps], [-(step or 0) for step in steps]
+    def _climb(self, cut: Cut, starts: list[int], steps: list[int], coarse: int, width: int) -> Share:
+        """Scale by 4^step. The last step holds from the last of the `starts`, and under them all the factor is zero."""
+        ring, zeros = self._engine.ring, [0] * (len(starts) + 1 - len(steps))
+        factors, drops = zeros + [4**step for step in steps], zeros + [-step for step in steps]
         thresholds, rises, changes = (ring.encode(each, 0) for each in (starts, np.diff(factors), np.diff(drops)))
         stairs = Staircase(thresholds, rises, factors[0], coarse, width)
         self._mantissa, bits = self._engine.staircase(self._mantissa, cut, stairs)

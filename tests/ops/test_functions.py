@@ -119,12 +119,23 @@ def test_outside_the_domain_only_that_row_fails(body, good, bad, exact):
     assert failure.value.rows == list(range(1, len(bad) + 1))
 
 
-@pytest.mark.parametrize("name", ["Log", "Sqrt"])
-def test_in_a_large_tensor_only_that_row_fails(name):
-    x = np.ones((4, 4000))
-    x[1, 7], x[2, 3999] = -0.001, -32768
+@pytest.mark.parametrize(
+    ("body", "good", "bad"),
+    [
+        ("y = Log(x)", LAST_PLACE, 0),
+        ("y = Log(x)", LAST_PLACE, -0.001),
+        ("r = Relu(x) y = Log(r)", LAST_PLACE, 0),
+        ("y = Sqrt(x)", -4 * LAST_PLACE, -5 * LAST_PLACE),
+        ("h = Mul(x, w) y = Sqrt(h)", 0, -0.001),
+        ("y = Reciprocal(x)", -3 * LAST_PLACE, 0),
+        ("y = Exp(x)", 10.39, 10.5),
+    ],
+)
+def test_in_a_large_tensor_only_that_row_fails(body, good, bad):
+    x = np.full((4, 4000), float(good))
+    x[1, 7], x[2] = bad, 32767 if "Exp" in body else 0 if "Reciprocal" in body else -32768
     with pytest.raises(RangeError) as failure:
-        run(f"y = {name}(x)", x=x)
+        run(body, weights={"w": np.float64(1)} if "w" in body else None, x=x)
     assert failure.value.rows == [1, 2]
 
 
