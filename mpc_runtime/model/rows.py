@@ -7,7 +7,7 @@ the batch: a model may use that size only as a shape.
 import enum
 import math
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from mpc_runtime.engines.protocol import Arrays
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import MpcError
 from mpc_runtime.model.executor import Observer, execute
-from mpc_runtime.model.operators.slicing import onnx_slice
-from mpc_runtime.model.plan import MAX_ELEMENTS, REPEAT, WHILE, Node, Plan, Request
+from mpc_runtime.model.plan import REPEAT, WHILE, Node, Plan, Request
+from mpc_runtime.model.positions import reads_positions
 from mpc_runtime.model.sharing import FRACTIONS, on_one_scale
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.tensor.fixed import Context, Origin
@@ -25,8 +25,6 @@ from mpc_runtime.tensor.secret import Secret, Value
 
 _SIZES_INPUT = {"Reshape": 1, "Expand": 1, "Tile": 1, "Resize": 3}  # it says nothing but the result's shape
 _PICKS = ("Gather", "Slice", "SplitInto")  # these can take the other sizes out of a shape
-_FLAT_INDICES = ("MaxPoolIndices", "MaxUnpool")  # theirs count from the start of the batch
-_SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
 
 
 class Separation(enum.IntEnum):
@@ -92,21 +90,6 @@ def _dry_run(plan: Plan, request: Request, observer: Observer) -> None:
     execute(plan, DryEngine(PROTOCOLS["3pc"].tariff(Ring(plan.ring))), request, {}, {}, observer)
 
 
-def _reads_positions(node: Node, values: Mapping[int, Value], rank: int, axis: int) -> bool:
-    """Whether an operator tells the rows along `axis` apart, though it leaves each of a few where it was."""
-    if node.operator == "Slice":
-        longest = np.broadcast_to(0, [MAX_ELEMENTS if each == axis else 1 for each in range(rank)])
-        bounds: list[Any] = [None if value is None else values[value] for value in node.inputs[1:]]
-        return onnx_slice(longest, *bounds, **node.attributes).shape[axis] != MAX_ELEMENTS
-    if node.operator == "GatherElements" and axis != node.attributes.get("axis", 0) % rank:
-        table = values[cast(int, node.inputs[0])]  # each row reads its own line of it
-        return not isinstance(table, Secret) or table.origin is Origin.NONE
-    if node.operator in _SCATTERS:  # fixed indices name some rows and not the others
-        indices = values[cast(int, node.inputs[1])]
-        return not isinstance(indices, Secret) or indices.origin is Origin.NONE
-    return node.operator in _FLAT_INDICES or (node.operator == "Trilu" and axis >= rank - 2)
-
-
 class _Comparison:
     """Holds each result of the run on `many` rows against that of the run on `few`."""
 
@@ -150,7 +133,7 @@ class _Comparison:
             x = x.with_rows_on(axis)  # a weight that is repeated for each row, and may be summed over them later
         if axis is None or not x.laps or x.laps % max(1, math.prod(x.shape[:axis])):
             raise _MixedError
-        if _reads_positions(node, values, x.ndim, axis):
+        if reads_positions(node, values, x.ndim, axis):
             raise _MixedError
         if axis == 0 and x.origin is Origin.OWN_ROW:
             self._by_row.add(value)

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.errors import RangeError
 from mpc_runtime.model import runner
 from mpc_runtime.model.loading import load_model
+from mpc_runtime.model.operators import OPERATORS, Operator
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.plan import Request
+from mpc_runtime.model.positions import BLIND
 from mpc_runtime.model.rows import Separation, separation
 from tests.support import assert_like_onnx_runtime, f32, make_model, onnx_runtime, run_securely
 
@@ -68,6 +71,18 @@ def test_unpooling_reads_positions_in_the_whole_batch():
     inputs = {"x": f32([[[1, 2]]]), "i": np.int64([[[1, 2]]])}
     source = make_model("y = MaxUnpool<kernel_shape=[2], strides=[2]>(x, i)", inputs, dynamic=True)
     assert load_model(source, Options()).plan.mixes_rows
+
+
+def test_a_new_operator_is_taken_to_read_positions(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "FirstFive", [Operator(lambda x: x * (np.arange(x.shape[0])[:, None] < 5))])
+    plan = load_model(model_of("y = Neg(x)"), Options()).plan
+    assert separation(plan, Request({"x": (1, 4)}), 3) is Separation.VERDICTS
+    renamed = replace(plan, nodes=(replace(plan.nodes[0], operator="FirstFive"),))
+    assert separation(renamed, Request({"x": (1, 4)}), 3) is Separation.NONE
+
+
+def test_only_operators_are_listed_as_blind_to_positions():
+    assert BLIND.issubset(OPERATORS)
 
 
 def test_an_output_of_weights_alone_makes_one_verdict_stand_for_all_rows():
