@@ -139,10 +139,27 @@ def _scatter_chosen(x: Value, chosen: Secret, updates: Value, combination: str) 
         touched = flip(reduction.cumsum(flip(chosen, -2), -2), -2) >= 1  # by this update or a later one
         last = (touched - touched[..., 1:, :].pad([(0, 1), (0, 0)])).but(bounds=BIT)
         return where(touched[..., 0, :, None], move_axis(last, -1, -2) @ updates, x)
+    if combination == "mul" and chosen.context.engine.ring.bits == 32 and _is_smaller(updates, x):
+        return _multiplied_in_turn(x, chosen, updates)
     neutral = np.array(1) if combination == "mul" else x[..., None, :, :]
     candidates = where(chosen[..., None], updates[..., None, :], neutral)
     reduce = {"mul": reduction.prod, "max": reduction.reduce_max, "min": reduction.reduce_min}[combination]
     return COMBINATIONS[combination](x, reduce(candidates, [candidates.ndim - 3])[..., 0, :, :])
+
+
+def _is_smaller(a: Value, b: Value) -> bool:
+    """Of reals, by what is public."""
+    first, second = (x.format.limit if isinstance(x, Secret) else np.abs(x).max(initial=0) for x in (a, b))
+    return not is_integer(a) and bool(first < second)
+
+
+def _multiplied_in_turn(x: Value, chosen: Secret, updates: Value) -> Value:
+    """A rounding is magnified by whatever is multiplied later. In a short word, that must be the smaller side."""
+    for index in range(chosen.shape[-2]):
+        here, update = chosen[..., index, :, None], updates[..., index, None, :]
+        factor = (here * update).but(format=update.format) if isinstance(update, Secret) else here * update
+        x = where(here, reduction.times(factor, x), x)
+    return x
 
 
 def _mean(sums: Value, counts: Value) -> Value:

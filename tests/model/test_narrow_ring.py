@@ -116,3 +116,24 @@ def test_a_large_answer_is_withheld_piece_by_piece(monkeypatch, protocol):
         run_securely(make_model("y = Mul(x, x)", {"x": x}), {"x": x}, protocol, range=1024)
     assert caught.value.rows == [1]
     np.testing.assert_allclose(caught.value.outputs["y"], x * x * [[1], [0], [1]], atol=3e-4)
+
+
+def assert_within_a_hundredth_of_the_largest(model, inputs):
+    expected = onnx_runtime(model, inputs)["y"]
+    got = run_securely(model, inputs, ring=32, calibrate=[inputs])["y"]
+    np.testing.assert_allclose(got, expected, 0, abs(expected).max() / 100)
+
+
+@pytest.mark.parametrize("size", [0.01, 30, 1000])
+def test_a_norm_is_as_precise_at_any_size(size):
+    inputs = {"x": f32(np.random.default_rng(0).normal(size=(4, 3)) * size)}
+    assert_within_a_hundredth_of_the_largest(make_model("y = ReduceL2(x, axes)", inputs, WEIGHTS), inputs)
+
+
+@pytest.mark.parametrize(("size", "factors"), [(30, 0.01), (1000, 1)])
+def test_a_scatter_multiplies_large_values_by_small_ones(size, factors):
+    random = np.random.default_rng(0)
+    x, updates = (f32(random.normal(size=(4, 5)) * scale) for scale in (size, factors))
+    inputs = {"x": x, "i": random.integers(0, 5, (4, 5)), "u": updates}
+    model = make_model('y = ScatterElements<axis=1, reduction="mul">(x, i, u)', inputs)
+    assert_within_a_hundredth_of_the_largest(model, inputs)

@@ -45,8 +45,6 @@ def test_random_graphs_are_right_or_refused(kind, protocol, format, count, most_
     for seed in seeds(count):
         graph = kind(first + seed, calibrated=format != "default")
         model, inputs, expected = graph.model()
-        if format == "32 bits" and any(node.op_type == "ReduceL2" for node in model.graph.node):
-            continue  # it can be off by a tenth there, as docs/number-formats.md says
         options = FORMATS[format] | ({"calibrate": [inputs]} if FORMATS[format] else {})
         try:
             got = run_securely(model, inputs, protocol, **options)

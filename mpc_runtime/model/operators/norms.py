@@ -20,9 +20,11 @@ from mpc_runtime.ops.rounding import as_real, floor
 from mpc_runtime.ops.shape import along_channels, move_axis
 from mpc_runtime.ops.softmax import log_sum_exp
 from mpc_runtime.ring.window import Window
+from mpc_runtime.tensor.formats import Format
 from mpc_runtime.tensor.secret import Secret
 
 _SCALE = {1: elementwise}
+_FACTOR_BITS = 13
 
 
 def _direction(x: Secret, axes: Axes) -> Secret:
@@ -30,15 +32,26 @@ def _direction(x: Secret, axes: Axes) -> Secret:
     return standardize(x, axes, 0.0, centre=False) * math.prod(x.shape[axis] for axis in axes) ** -0.5
 
 
+def _at_own_scale(x: Secret, largest: float) -> Secret:
+    """A factor that does not grow with the input. A format that is fitted to a norm may lack its range or its bits."""
+    context, whole = x.context, math.ceil(2 * largest).bit_length() + 1
+    fraction = min(max(context.format.fraction, _FACTOR_BITS), context.engine.ring.bits // 2 - whole)
+    return x.but(format=Format(fraction, fraction + whole))
+
+
 def _length(x: Secret, axes: Axes) -> Secret:
     """As the product with its direction, so that no square overflows and no root magnifies a rounding."""
     if x.integer:
         return floor(sqrt(as_real((x * x).sum(axes))))
-    return (x * _direction(x, axes)).sum(axes) if x.size else x.sum(axes)
+    if not x.size:
+        return x.sum(axes)
+    root = math.sqrt(math.prod(x.shape[axis] for axis in axes))
+    return (x * _at_own_scale(_at_own_scale(standardize(x, axes, 0.0, centre=False), root) * (1 / root), 1)).sum(axes)
 
 
 def _root_mean_square(x: Secret, axes: Axes) -> Secret:
-    return (x * standardize(x, axes, 0.0, centre=False)).mean(axes)
+    root = math.sqrt(math.prod(x.shape[axis] for axis in axes))
+    return (x * _at_own_scale(standardize(x, axes, 0.0, centre=False), root)).mean(axes)
 
 
 def _log_sum_exp(x: Secret, axes: Axes) -> Secret:
