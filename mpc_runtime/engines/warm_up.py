@@ -36,9 +36,10 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
             engine.spline(
                 x[:, :1], Cut(0, width), Spline(np.zeros((FEWEST_PIECES, 3), ring.dtype), 1 + (width < ring.bits), True)
             )
+        ones = np.ones(1, ring.dtype)
+        engine.reached(x, Cut(0, half), ones)
         for width in (half, half + 1) if engine.shortcuts else ():
             engine.power(x, Cut(1, width), Power(2, 0, 2, gated=True, limit=1))
-            ones = np.ones(1, ring.dtype)
             engine.staircase(x, Cut(1, width), Staircase(ones, ones, 0, 0, width))
 
     run_parties(protocol.parties, work)
