@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from mpc_runtime.engines import delivery
-from mpc_runtime.engines.power import Power
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline, by_comparisons
-from mpc_runtime.engines.staircase import Staircase
 from mpc_runtime.ring.words import Ring, Shape, Words
 
 if TYPE_CHECKING:
@@ -52,7 +50,6 @@ class Engine(ABC):
 
     trusts_inputs = False  # the client is a party, so it is already trusted to check its inputs' range
     round_bytes = 0  # what an operator may send to save one round
-    shortcuts = False  # it has `power`, `staircase` and splines that overlap, whose last places depend on the masks
 
     def __init__(self, ring: Ring, leads: bool, guard: "Guard") -> None:
         self.ring = ring
@@ -144,21 +141,6 @@ class Engine(ABC):
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         """The spline's exact value at the cut, which has no `rows`. A protocol may know a cheaper way."""
         return by_comparisons(self, x, cut, spline)
-
-    def power(self, x: Share, cut: Cut, power: Power, switch: Share | None = None) -> tuple[Share, Share]:
-        """Its value at the cut; and reports of what is past its limit, no sum of which is zero. Needs `shortcuts`.
-
-        Only the cut of a gated one needs more than six whole bits. One that is not gated may have a `switch` of 0 or 1,
-        of which one bit more is read than the cut is wide.
-        """
-        raise NotImplementedError
-
-    def staircase(self, x: Share, cut: Cut, stairs: Staircase) -> tuple[Share, Share]:
-        """The cut times its factor; and along a new first axis, 1 for each threshold reached. Needs `shortcuts`.
-
-        Only the low `cut.width` bits of either are right.
-        """
-        raise NotImplementedError
 
     @abstractmethod
     def release(self, x: Share) -> Words | None:

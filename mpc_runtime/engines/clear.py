@@ -7,11 +7,9 @@ import numpy as np
 from mpc_runtime.engines.base import Bound, Cut, Engine
 from mpc_runtime.engines.delivery import DIGEST_BYTES, verdict_shape
 from mpc_runtime.engines.guard import Guard
-from mpc_runtime.engines.power import Power
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
-from mpc_runtime.engines.staircase import Staircase
 from mpc_runtime.ring.bilinear import Bilinear, broadcast
 from mpc_runtime.ring.prg import Prg, fresh_key
 from mpc_runtime.ring.words import Words
@@ -23,7 +21,7 @@ class DryEngine(Engine):
     def __init__(self, tariff: Tariff) -> None:
         super().__init__(tariff.ring, False, Guard(tariff.ring, Prg(fresh_key())))
         self._tariff, self.trusts_inputs, self.round_bytes = tariff, tariff.trusts_inputs, tariff.round_bytes
-        self.shortcuts, self.traffic = tariff.shortcuts, tariff.start()
+        self.traffic = tariff.start()
         self.largest = 0  # elements in any one result
         self._unheard_at = -1  # the count of rounds when `confine` last left a message for later
 
@@ -108,14 +106,6 @@ class DryEngine(Engine):
 
     def _spline(self, traffic: Traffic, x: Share, cut: Cut, spline: Spline) -> Share:
         return self._charge(traffic, self.zeros(x.shape, spread=True))
-
-    def power(self, x: Share, cut: Cut, power: Power, switch: Share | None = None) -> tuple[Share, Share]:
-        blank = self._charge_cut(self._tariff.power(x, cut, power, switch is not None), x, cut)
-        return blank, blank
-
-    def staircase(self, x: Share, cut: Cut, stairs: Staircase) -> tuple[Share, Share]:
-        bits = self._charge(self._tariff.staircase(x, cut, stairs), self.zeros((len(stairs.thresholds), *x.shape)))
-        return self.zeros(x.shape, spread=True), bits
 
     def release(self, x: Share) -> Words:
         return self._charge(self._tariff.release(x), x).words
@@ -203,15 +193,6 @@ class ClearEngine(DryEngine):
 
     def _spline(self, traffic: Traffic, x: Share, cut: Cut, spline: Spline) -> Share:
         return Share(spline(self._cut(traffic, x, cut, cut.width).reshape(-1)).reshape(x.shape), spread=True)
-
-    def power(self, x: Share, cut: Cut, power: Power, switch: Share | None = None) -> tuple[Share, Share]:
-        numbers = self._cut(self._tariff.power(x, cut, power, switch is not None), x, cut, cut.width)
-        values, reports = power(numbers, None if switch is None else switch.words)
-        return self._share(values), self._share(reports)
-
-    def staircase(self, x: Share, cut: Cut, stairs: Staircase) -> tuple[Share, Share]:
-        scaled, bits = stairs(self._cut(self._tariff.staircase(x, cut, stairs), x, cut, cut.width))
-        return Share(scaled, spread=True), Share(bits)
 
     def deliver(self, rows: int, faults: Sequence[Share], results: Sequence[Share]) -> list[Words]:
         verdicts, *shares = super().deliver(rows, faults, results)

@@ -9,18 +9,7 @@ from mpc_runtime.engines.base import Engine
 from mpc_runtime.engines.share import Share, concatenate
 
 # In the order in which operators tend to need them. All but two take a share and a cut, element by element.
-PRIMITIVES = (
-    "confine",
-    "truncate",
-    "widen",
-    "relu",
-    "split_sign",
-    "non_negative",
-    "at_largest",
-    "spline",
-    "power",
-    "operands",
-)
+PRIMITIVES = ("confine", "truncate", "widen", "relu", "split_sign", "non_negative", "at_largest", "spline", "operands")
 LARGEST_JOINED = 1 << 17  # elements; copying more takes longer than the round that it saves
 
 
@@ -38,7 +27,6 @@ class Call(NamedTuple):
             return self.primitive, x.spread, width, entries.spread, entries.shape[:2]
         x, *others = self.arguments
         joinable = self.primitive in PRIMITIVES and 0 < x.size <= LARGEST_JOINED
-        joinable &= not any(isinstance(other, Share) for other in others)
         return (self.primitive, x.spread, *others) if joinable else id(self)
 
 

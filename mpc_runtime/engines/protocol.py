@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpc_runtime.engines.base import Bound, Cut, Engine
-from mpc_runtime.engines.power import Power
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
-from mpc_runtime.engines.staircase import Staircase
 from mpc_runtime.ring.prg import Masked, Prg, Seeded, fresh_key
 from mpc_runtime.ring.words import Ring, Shape, Words
 from mpc_runtime.transport.channel import Channel
@@ -52,7 +50,7 @@ class Traffic:
 class Tariff(ABC):
     """The exact traffic of each of Engine's primitives. It may look at shapes, and at whether a share is spread."""
 
-    trusts_inputs, round_bytes, shortcuts = False, 0, False  # as in its engine
+    trusts_inputs, round_bytes = False, 0  # as in its engine
 
     def __init__(self, ring: Ring) -> None:
         self.ring = ring
@@ -110,12 +108,6 @@ class Tariff(ABC):
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Traffic | None:
         """None if the engine keeps the default, whose steps are charged one by one."""
         return None
-
-    def power(self, x: Share, cut: Cut, power: Power, switched: bool) -> Traffic:
-        raise NotImplementedError
-
-    def staircase(self, x: Share, cut: Cut, stairs: Staircase) -> Traffic:
-        raise NotImplementedError
 
     @abstractmethod
     def release(self, x: Share) -> Traffic: ...

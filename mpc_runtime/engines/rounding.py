@@ -20,8 +20,6 @@ def nearest(engine: Engine, x: Share, shift: int) -> Share:
 
 
 class _ExactRounding:
-    shortcuts = False
-
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 

@@ -22,18 +22,12 @@ class Spline:
 
     One that is not `gated` repeats, and its cut is exactly one period wide. One that is gated is zero at every
     negative v and undefined past its table. Its last row is zeros, and its cut at least two bits wider than a period.
-
-    One that `overlaps` needs an engine with shortcuts, and has no gate. Row k serves any -2^step < t < 2^step, and
-    either of two rows may be read. Its value lacks `dropped` low bits, which costs an error of up to 2^step + |c| + 1.
-    No sum of the rows' values may wrap the signed word.
     """
 
     table: Words  # the rows are a power of two, and at least FEWEST_PIECES
     step: int
     gated: bool
     unread: int = 0  # top bits of the value that no caller reads, and that a protocol may leave wrong
-    overlaps: bool = False
-    dropped: int = 0
 
     @property
     def pieces(self) -> int:
@@ -48,8 +42,6 @@ class Spline:
         a, b, c = self.table[(numbers >> self.step) % self.pieces].T
         t = (numbers & (1 << self.step) - 1).astype(a.dtype)
         values = a + t * (b + t * c)
-        if self.dropped:
-            return np.asarray((values.view(np.int64) >> self.dropped).view(a.dtype))
         return np.asarray(values * (numbers >= 0) if self.gated else values)
 
 

@@ -3,10 +3,8 @@
 import numpy as np
 
 from mpc_runtime.engines.base import Cut
-from mpc_runtime.engines.power import Power
 from mpc_runtime.engines.protocol import Protocol
 from mpc_runtime.engines.spline import FEWEST_PIECES, Spline
-from mpc_runtime.engines.staircase import Staircase
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.ring.bilinear import Convolution, MatrixProduct
 from mpc_runtime.ring.window import Window
@@ -36,11 +34,7 @@ def compile_kernels(protocol: Protocol, ring: Ring) -> None:
             engine.spline(
                 x[:, :1], Cut(0, width), Spline(np.zeros((FEWEST_PIECES, 3), ring.dtype), 1 + (width < ring.bits), True)
             )
-        ones = np.ones(1, ring.dtype)
-        engine.reached(x, Cut(0, half), ones)
-        for width in (half, half + 1) if engine.shortcuts else ():
-            engine.power(x, Cut(1, width), Power(2, 0, 2, gated=True, limit=1))
-            engine.staircase(x, Cut(1, width), Staircase(ones, ones, 0, 0, width))
+        engine.reached(x, Cut(0, half), np.ones(1, ring.dtype))
 
     run_parties(protocol.parties, work)
     Convolution(Window((1,), (1,), (1,), ((0, 0),)), variant="loop")(*np.zeros((2, 1, 1, 1), ring.dtype))

@@ -38,14 +38,13 @@ class Curve:
 
 
 @lru_cache(256)
-def _fit(curve: Curve, overlaps: bool = False) -> tuple[list[tuple[Decimal, Decimal, Decimal]], int]:
+def _fit(curve: Curve) -> tuple[list[tuple[Decimal, Decimal, Decimal]], int]:
     """Each piece's value, slope and curvature at its middle, from three Chebyshev nodes; and the values' whole bits."""
     with decimal.localcontext(_ARITHMETIC):
         node, size, pieces = Decimal(3).sqrt() / 4, Decimal(2) ** -curve.fineness, []
-        centre, reach = (0, 2 * node) if overlaps else (Decimal("0.5"), node)
         for k in range(curve.first, curve.stop):
             left, middle, right = (
-                curve.function((k + centre + side * reach) * size, *curve.parameters) for side in (-1, 0, 1)
+                curve.function((k + Decimal("0.5") + side * node) * size, *curve.parameters) for side in (-1, 0, 1)
             )
             pieces.append((middle, (right - left) / (2 * node), (right + left - 2 * middle) / (2 * node * node)))
         peak = max(abs(value) + abs(slope) + abs(curvature) for value, slope, curvature in pieces)
@@ -73,20 +72,6 @@ def _spline(curve: Curve, ring: Ring, step: int, fraction: int, kept: int | None
         ring.bits if kept is None or kept >= fraction else fraction - kept + bounds.rounded(fraction - kept).width + 1
     )
     return Spline(table, step, curve.gated, max(0, ring.bits - read) // 8 * 8), bounds
-
-
-@lru_cache(256)
-def overlapping(curve: Curve, resolution: int, fraction: int, width: int) -> Spline:
-    """For the 64-bit ring. Each piece reaches as far before its start as after. It is right in its low `width` bits."""
-    ring, step, pieces = Ring(64), resolution - curve.fineness, _fit(curve, overlaps=True)[0]
-    table, size = np.zeros((1 << (len(pieces) - 1).bit_length(), 3), ring.dtype), 2 << step
-    with decimal.localcontext(_ARITHMETIC):
-        unit = Decimal(2) ** (fraction + step)
-        for k, (value, slope, curvature) in enumerate(pieces, curve.first):
-            c = round(curvature * unit / size**2)
-            a = round(value * unit + (curvature * unit - c * size**2) / 8)
-            table[k % len(table)] = [ring.word(each) for each in (a, round(slope * unit / size), c)]
-    return Spline(table, step, False, ring.bits - width, overlaps=True, dropped=step)
 
 
 def evaluate(

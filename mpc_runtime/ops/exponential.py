@@ -9,28 +9,22 @@ from numpy.typing import ArrayLike
 from mpc_runtime.errors import RangeError
 from mpc_runtime.ops import logic
 from mpc_runtime.ops.curves import Curve, evaluate
-from mpc_runtime.ops.octaves import exponential
 from mpc_runtime.ops.precise import at_most, halved, magnitude, offset, precision, room, times, whole_bits
-from mpc_runtime.ops.roots import LN2, Scientific, decomposed, reciprocal, rsqrt, sqrt, unrounded
+from mpc_runtime.ops.roots import Scientific, mantissa_curve, on_mantissa, reciprocal, rsqrt, sqrt, unrounded
 from mpc_runtime.ops.rounding import floor, round_to_format, split_bits
 from mpc_runtime.tensor.formats import Format
 from mpc_runtime.tensor.secret import Secret
 
-_FINER_BITS = 4  # of a product, that its exponential reads
+_LN2 = 0.6931471805599453
+_LOGARITHM = mantissa_curve(Decimal.ln)
 _EXPONENT_BITS = 6  # of a secret whole exponent of an integer
 
 
 def exp(x: Secret) -> Secret:
     """Its curve spans the result's format: from under the last place up to the end of the range."""
     result = x.context.format
-    first, top = math.floor(-8 * LN2 * (result.fraction + 2)), math.ceil(8 * LN2 * (whole_bits(result) - 1))
-    finer = Format(x.format.fraction + _FINER_BITS, x.format.width + _FINER_BITS)
-    if x.context.engine.shortcuts and x.fills_word and x.fraction > finer.fraction:
-        x.settle(finer)  # which also checks it
+    first, top = math.floor(-8 * _LN2 * (result.fraction + 2)), math.ceil(8 * _LN2 * (whole_bits(result) - 1))
     x = at_most(x, room(x) - 1)
-    reach, highest = math.ldexp(x.bounds.high, -x.fraction) / LN2, whole_bits(result) - 1
-    if (y := exponential(x, -result.fraction - 2, max(0, min(reach, highest)), reach > highest)) is not None:
-        return y
     if math.ldexp(x.bounds.high, 3 - x.fraction) >= top:
         offset(x, -top / 8).non_negative().forbid()
     else:  # a shorter table is cheaper
@@ -38,10 +32,17 @@ def exp(x: Secret) -> Secret:
     return evaluate(Curve(Decimal.exp, first, top + 1, 3, gated=True), x, result.fraction + 1)
 
 
+def logarithm(parts: Scientific) -> Secret:
+    """Undefined where the number is not positive."""
+    fraction = precision(parts.positive)
+    whole = parts.exponent_times(math.ldexp(2 * _LN2, fraction))
+    return halved(whole, fraction) + on_mantissa(_LOGARITHM, parts.mantissa(), fraction)
+
+
 def log(x: Secret) -> Secret:
-    parts = decomposed(unrounded(x))
-    parts.require_positive()
-    return parts.logarithm()
+    parts = Scientific(unrounded(x))
+    (1 - parts.positive).forbid()
+    return logarithm(parts)
 
 
 def _whole_power(x: Secret, exponent: int) -> Secret:
@@ -78,7 +79,7 @@ def _real_power(x: Secret, exponent: Secret) -> Secret:
     _, size, not_negative = magnitude(x)
     parts = Scientific(size)
     y = at_most(exponent.settle(signed=True), room(x) // 2 + 3)
-    product = times(times(parts.positive, at_most(parts.logarithm(), room(x) - y.bounds.width)), halved(y, 0))
+    product = times(times(parts.positive, at_most(logarithm(parts), room(x) - y.bounds.width)), halved(y, 0))
     result = exp(product.but(format=Format(product.fraction, product.bounds.width))).settle()
     whole = floor(y)
     fractional, odd = logic.less(whole, y), split_bits(whole, 1)[1]

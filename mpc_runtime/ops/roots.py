@@ -1,6 +1,5 @@
 """Reciprocals, quotients and square roots, which write a number as m 4^e and apply a curve to m."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -26,13 +25,11 @@ from mpc_runtime.ops.precise import (
     with_fraction,
 )
 from mpc_runtime.ops.rounding import reached, units
-from mpc_runtime.ops.scientific import Staged, places_of
 from mpc_runtime.tensor import settling
 from mpc_runtime.tensor.formats import BIT, Bounds, Format
 from mpc_runtime.tensor.secret import Secret
 from mpc_runtime.tensor.sums import add
 
-LN2 = 0.6931471805599453
 QUICK_RESOLUTION = 16  # of a mantissa: comparing no more bits than these takes a round less
 _ROUNDING_SLACK = 4  # last places by which what should be zero may have been rounded below it
 _RADIX = 4  # choices in each stage of the search for an exponent
@@ -47,12 +44,8 @@ def mantissa_curve(function: Callable[..., Decimal], *parameters: int) -> Curve:
     return Curve(function, 15, 65, 4, parameters=parameters)
 
 
-_LOGARITHM = mantissa_curve(Decimal.ln)
-_RAISED = {  # by twice the exponent
-    1: mantissa_curve(Decimal.sqrt),
-    -1: mantissa_curve(lambda m: 1 / m.sqrt()),
-    -2: mantissa_curve(lambda m: 1 / m),
-}
+_RECIPROCAL, _ROOT = mantissa_curve(lambda m: 1 / m), mantissa_curve(Decimal.sqrt)
+_INVERSE_ROOT = mantissa_curve(lambda m: 1 / m.sqrt())
 
 
 def on_mantissa(curve: Curve, mantissa: Secret, fraction: int, resolution: int = FULL_RESOLUTION) -> Secret:
@@ -94,45 +87,30 @@ class Scientific:
     of which compares with a few powers and then scales x up.
     """
 
-    def __init__(self, x: Secret, slack: int | None = None, staged: bool = True) -> None:
-        """With a `slack`, the row of an x that is more than so many units under zero fails."""
-        self._x = x = _even(x)
-        places, under = places_of(x), [] if slack is None else [-slack]
+    def __init__(self, x: Secret, signed: bool = False, staged: bool = True) -> None:
+        """If `signed`, tell also where x is negative by more than rounding explains."""
+        slack = _ROUNDING_SLACK << max(0, x.fraction - x.format.fraction)
+        self._x = x = with_fraction(x, x.fraction + x.fraction % 2)
+        places = range((max(x.bounds.low, 1).bit_length() - 1) // 2, (max(x.bounds.high, 1).bit_length() + 1) // 2)
         self.exponents = [place - x.fraction // 2 for place in places]
         strides = _strides(x, len(places)) if staged else [1]
         ends = range(places.stop, places.start, -strides[0])[::-1]
-        bits = reached(units(x), under + [4**place for place in (places.start, *ends[:-1])])
-        self.reached = bits[..., len(under) :]  # with one stage, there is a bit for each of the exponents
-        self.positive = self.reached[..., 0]
-        if under:
-            (1 - bits[..., 0]).forbid()
+        bits = reached(units(x), [-slack] * signed + [4**place for place in (places.start, *ends[:-1])])
+        self.reached = bits[..., int(signed) :]  # with one stage, there is a bit for each of the exponents
+        self.positive, self.negative = self.reached[..., 0], 1 - bits[..., 0]
         self._terms = [_Term(self.reached, [end - 1 - x.fraction // 2 for end in ends])]
         for span, stride in pairwise(strides):
             self._x = self.mantissa()
             self._terms.append(_refined(self._x, list(range(stride - span, 1, stride))))
 
-    def require_positive(self) -> None:
-        (1 - self.positive).forbid()
-
-    def power(self, factor: int, sign: Secret | None = None) -> Secret:
-        """2^(factor e), as an integer with its point moved; negative where `sign` is 0."""
+    def power(self, factor: int) -> Secret:
+        """2^(factor e), as an integer with its point moved."""
         power = reduce(times, (term.power(factor) for term in self._terms))
-        power = power.but(bounds=Bounds(0, 1 << max(factor * e for e in self.exponents) + power.fraction))
-        return power if sign is None else times(sign * 2 - 1, power)
+        return power.but(bounds=Bounds(0, 1 << max(factor * e for e in self.exponents) + power.fraction))
 
-    def raised(self, halves: int, sign: Secret | None = None, resolution: int = FULL_RESOLUTION) -> Secret:
-        """x^(halves / 2); negative where `sign` is 0."""
-        return curve_times(_RAISED[halves], self.mantissa(), self.power(halves, sign), resolution)
-
-    def logarithm(self) -> Secret:
-        """Undefined where x is not positive."""
-        fraction = precision(self.positive)
-        factor = math.ldexp(2 * LN2, fraction)
-        steps = (stepped(each.reached, [round(factor * e) for e in each.exponents]) for each in self._terms)
-        return halved(reduce(add, steps), fraction) + on_mantissa(_LOGARITHM, self.mantissa(), fraction)
-
-    def inverse_mantissa(self) -> Secret:
-        return on_mantissa(_RAISED[-2], self.mantissa(), precision(self.positive))
+    def exponent_times(self, factor: float) -> Secret:
+        """To the nearest integer in each stage. Undefined where x is not positive."""
+        return reduce(add, (stepped(each.reached, [round(factor * e) for e in each.exponents]) for each in self._terms))
 
     def mantissa(self) -> Secret:
         scale = self._terms[-1].power(-2)
@@ -154,44 +132,36 @@ def unrounded(x: Secret) -> Secret:
     return at_most(x, room(x) - 2)
 
 
-def _even(x: Secret) -> Secret:
-    return with_fraction(x, x.fraction + x.fraction % 2)
-
-
-def decomposed(x: Secret, halves: int = 0, slack: int | None = None) -> Scientific | Staged:
-    """By the engine's shortcuts, if they can take x to the power of so many halves."""
-    x = _even(x)
-    return Staged(x.verify(), slack) if Staged.serves(x, halves) else Scientific(x, slack)
-
-
 def sqrt(x: Secret) -> Secret:
-    x = unrounded(x)
-    slack = _ROUNDING_SLACK << max(0, x.fraction - x.format.fraction)
-    return decomposed(x, 1, slack if x.bounds.low < 0 else None).raised(1)
+    parts = Scientific(unrounded(x), signed=x.bounds.low < 0)
+    if x.bounds.low < 0:
+        parts.negative.forbid()
+    return curve_times(_ROOT, parts.mantissa(), parts.power(1))
 
 
 def rsqrt(x: Secret) -> Secret:
-    parts = decomposed(unrounded(x), -1)
-    parts.require_positive()
-    return parts.raised(-1)
+    parts = Scientific(unrounded(x))
+    (1 - parts.positive).forbid()
+    return curve_times(_INVERSE_ROOT, parts.mantissa(), parts.power(-1))
 
 
 def invert_positive(x: Secret) -> Secret:
     """1 / x, or zero where x is not positive. The word must have room for x's width and `precision` together."""
-    return decomposed(x, -2).raised(-2, resolution=QUICK_RESOLUTION)
+    parts = Scientific(x)
+    return curve_times(_RECIPROCAL, parts.mantissa(), parts.power(-2), QUICK_RESOLUTION)
 
 
-def _divisor(x: Secret) -> tuple[Scientific | Staged, Secret | None]:
-    """|x|, and 1 where x is not negative, unless it never is. A zero fails its row."""
+def _divisor(x: Secret) -> tuple[Scientific, Callable[[Secret], Secret]]:
+    """|x|, and what gives another number the sign of x. A zero fails its row."""
     _, size, not_negative = magnitude(x)
-    parts = decomposed(at_most(size.but(format=x.format), room(x) - precision(x)), -2)
-    parts.require_positive()
-    return parts, None if x.bounds.low >= 0 else not_negative
+    parts = Scientific(at_most(size.but(format=x.format), room(x) - precision(x)))
+    (1 - parts.positive).forbid()
+    return parts, lambda other: other if x.bounds.low >= 0 else times(not_negative * 2 - 1, other)
 
 
 def reciprocal(x: Secret) -> Secret:
-    parts, sign = _divisor(x)
-    return parts.raised(-2, sign)
+    parts, signed = _divisor(x)
+    return curve_times(_RECIPROCAL, parts.mantissa(), signed(parts.power(-2)))
 
 
 def _numerator(a: Secret) -> Secret:
@@ -208,19 +178,16 @@ def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
         if not np.all(b):
             raise RangeError("a secret is divided by a public zero; check the divisor")
         return a * np.divide(1.0, b)
-    parts, sign = _divisor(b)
+    parts, signed = _divisor(b)
     top = _numerator(a) if isinstance(a, Secret) else b.from_public(b.context, np.asarray(a, float))
-    highest, span = parts.exponents[-1], 1 << 2 * len(parts.exponents) - 2
+    scale = parts.power(-2)
     # Scaling comes first, since a small numerator over a small divisor would lose its last places otherwise.
     quotient = b.context.format
     width = min(quotient.width + 4, room(b) - precision(b) - 1)
     kept = Format(width - whole_bits(quotient) - 2, width)
-    if settling.fits(room(b) + 3, top.fraction + 2 * highest, top.bounds * Bounds(-span, span), kept):
-        scale = parts.power(-2, sign)
-    else:
+    if not settling.fits(room(b) + 3, top.fraction + scale.fraction, top.bounds * scale.bounds, kept):
         scale = parts.power(-1)  # twice; in between lies the geometric mean of the numerator and the result
         most, whole = room(b) + 1 - scale.bounds.width, (whole_bits(top.format) + whole_bits(kept) + 1) // 2
         top = times(scale, halved(at_most(top, most), 0)).settle(Format(most - whole, most), signed=True)
-        scale = scale if sign is None else times(sign * 2 - 1, scale)
-    moved = times(scale, halved(top, 0)).settle(kept, signed=width < quotient.width + 4)
-    return times(moved, parts.inverse_mantissa())
+    moved = times(signed(scale), halved(top, 0)).settle(kept, signed=width < quotient.width + 4)
+    return times(moved, on_mantissa(_RECIPROCAL, parts.mantissa(), precision(b)))

@@ -9,16 +9,15 @@ from mpc_runtime.engines.base import Cut
 from mpc_runtime.errors import ShapeError
 from mpc_runtime.ops.contest import at_largest, group_size, in_groups
 from mpc_runtime.ops.curves import Curve, evaluate
-from mpc_runtime.ops.octaves import exponential
+from mpc_runtime.ops.exponential import logarithm
 from mpc_runtime.ops.precise import at_most, halved, precision, real, room, rounded, times, whole_bits, with_fraction
-from mpc_runtime.ops.roots import decomposed, invert_positive
+from mpc_runtime.ops.roots import Scientific, invert_positive
 from mpc_runtime.ops.shape import move_axis, slice_along
 from mpc_runtime.ring.bilinear import MatrixProduct, broadcast
 from mpc_runtime.tensor.formats import Bounds, Format
 from mpc_runtime.tensor.secret import Secret
 
 _EXP = Curve(Decimal.exp, -56, 7, 2, gated=True)
-_HIGHEST = 2.5  # octaves, which no exponential reaches
 _VANISHED = 20  # a score so far under the maximum has no weight
 _FINEST, _COARSEST_UNDIVIDED = 20, 18  # fraction bits of the exponentials
 _WIDENING_BYTES = 12  # of a ReLU's result
@@ -83,9 +82,7 @@ def _exponentials(shifted: Secret, empty: Secret | None, mask: Mask | None, frac
     count = shifted.shape[-1]
     # In a narrow word, the rounding of many terms would swamp their sum, so that gets more bits.
     finer = min(_COARSEST_UNDIVIDED, room(shifted) - 4 - count.bit_length())
-    exact = exponential(shifted, -_FINEST, _HIGHEST, False, max(finer, fraction))
-    if exact is None:
-        exact = evaluate(_EXP, shifted, fraction, resolution=15, kept=None if finer > fraction else fraction)
+    exact = evaluate(_EXP, shifted, fraction, resolution=15, kept=None if finer > fraction else fraction)
 
     def kept(bits: int) -> Secret:
         e = rounded(exact, bits)
@@ -147,7 +144,7 @@ def attend(scores: Secret, values: Secret, mask: Mask | None = None) -> Secret:
 
 
 def _log_total(shifted: Secret) -> Secret:
-    return decomposed(_exponentials(shifted, None, None, min(_FINEST, precision(shifted)))[1]).logarithm()
+    return logarithm(Scientific(_exponentials(shifted, None, None, min(_FINEST, precision(shifted)))[1]))
 
 
 def log_softmax(x: Secret, axis: int) -> Secret:

@@ -126,3 +126,8 @@ def planes_of_differences(planes: Words, subtracted: Words) -> Words:
     differences = np.empty((len(planes), len(subtracted), planes.shape[1]), PLANE_WORD)
     _subtract(planes, subtracted.astype(np.uint64), differences)
     return differences.reshape(len(planes), -1)
+
+
+def as_columns(flat: Words, count: int, like: Words) -> Words:
+    """What `from_plane` gives for `count` planes side by side, with a row for each of the values `like`."""
+    return flat.reshape(like.itemsize * 8, count, -1).swapaxes(1, 2).reshape(-1, count)

@@ -8,13 +8,11 @@ import pytest
 from mpc_runtime.engines.base import Cut
 from mpc_runtime.engines.clear import ClearEngine, DryEngine
 from mpc_runtime.engines.delivery import read_verdicts
-from mpc_runtime.engines.power import STEP, Power
 from mpc_runtime.engines.protocol import split
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.rounding import rounding_exactly
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
-from mpc_runtime.engines.staircase import Staircase
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.ring.bilinear import Convolution, Elementwise, MatrixProduct
 from mpc_runtime.ring.window import Window
@@ -323,87 +321,3 @@ def test_a_narrow_relu_is_right_in_its_low_bits(bench, width, helped):
     x, cut = numbers(width), Cut(0, width, narrow=True)
     got = bench.run(lambda e, z: e.relu(spread(e, z) if helped else z, cut), x)
     assert (got % 2**width).tolist() == np.maximum(x, 0).tolist()
-
-
-@pytest.fixture(params=[*(name for name in PROTOCOLS if PROTOCOLS[name].tariff(Ring(64)).shortcuts), "clear"])
-def quick(request):
-    """An engine with shortcuts."""
-    return Bench(request.param, 64)
-
-
-def assert_powers(got, x, power):
-    expected = np.exp2(x.astype(float) / 2**STEP + power.scale)
-    assert (abs(got - expected) < 1 + expected * 2.0 ** (1 - power.precision)).all()
-
-
-@pytest.mark.parametrize(("octaves", "scale", "precision"), [(36, 16, 24), (42, -2, 19), (3, 28, 30), (25, -9, 19)])
-@pytest.mark.parametrize(("width", "count"), [(27, 1), (40, 40_001), (61, 300)])
-def test_a_gated_power_is_close_inside_zero_below_and_reported_above(quick, octaves, scale, precision, width, count):
-    power, rng, eighth = Power(octaves, scale, precision, True, 8 * octaves - 1), random.Random(3), 1 << STEP - 3
-    inside = np.array(
-        [9 * eighth, power.limit * eighth, *(rng.randrange(9 * eighth, power.limit * eighth) for _ in range(count))]
-    )
-    far = abs(numbers(width - 2))
-    x = np.concatenate([inside, 8 * eighth - far, (power.limit + 1) * eighth + far // 2])
-    values, reports = quick.run(lambda e, z: e.power(spread(e, z), Cut(0, width), power), x)
-    assert_powers(values[: inside.size], inside, power)
-    assert not values[inside.size : -far.size].any() and not reports[: -far.size].any()
-    assert all(quick.words(np.cumsum(reports[-far.size :])))
-
-
-@pytest.mark.parametrize("mirrored", [False, True])
-def test_a_power_reads_six_whole_bits_and_obeys_its_switch(quick, mirrored):
-    power, rng, cut = Power(37, 16, 24, mirrored=mirrored), np.random.default_rng(4), Cut(5, STEP + 6)
-    x, switch = rng.integers(1 << STEP, 37 << STEP, 3000), rng.integers(0, 2, 3000)
-    given = (x << 5) + (rng.integers(-99, 99, 3000) << 5 + cut.width), switch
-    plain, switched = quick.run(lambda e, z, s: (e.power(z, cut, power)[0], e.power(z, cut, power, s)[0]), *given)
-    assert_powers(plain, x, power)
-    assert_powers(switched[switch == 1], x[switch == 1], power)
-    if mirrored:
-        assert_powers(-switched[switch == 0], x[switch == 0], power)
-    else:
-        assert not switched[switch == 0].any()
-
-
-def test_whole_powers_are_exact(quick):
-    power, x, switch = Power(32, -2, 24, mirrored=True, whole=True), np.arange(900) % 30 + 2, np.arange(900) // 450
-    got = quick.run(lambda e, z, s: e.power(z, Cut(0, 6), power, s)[0], x, switch)
-    assert got.tolist() == [(2 * int(s) - 1) << int(v) - 2 for v, s in zip(x, switch, strict=True)]
-
-
-@pytest.mark.parametrize(
-    ("opened", "coarse", "width", "shape", "count"),
-    [
-        (35, 0, 34, (20_001,), 5),
-        (32, 19, 13, (3, 70), 4),
-        (61, 30, 25, (99,), 1),
-        (32, 0, 6, (), 19),
-        (40, 0, 9, (0,), 2),
-    ],
-)
-@pytest.mark.parametrize("helped", [False, True])
-def test_a_staircase_scales_by_the_thresholds_that_it_reports(quick, opened, coarse, width, shape, count, helped):
-    x = numbers(coarse + width - 2, int(np.prod(shape))).reshape(shape)
-    thresholds, rises = numbers(width - 2, count, 1), numbers(40, count, 2)
-    x.reshape(-1)[:2] = [thresholds[0] << coarse, thresholds[0] - 1 << coarse][: x.size]
-    stairs = Staircase(quick.words(thresholds), quick.words(rises), 7, coarse, width)
-    got = quick.run(lambda e, z: e.staircase(spread(e, z) if helped else z, Cut(0, opened), stairs), x)
-    scaled, bits = (np.reshape(each % 2**opened, (rows, x.size)) for each, rows in zip(got, (1, count), strict=True))
-    distances = x.reshape(-1) - (thresholds[:, None] << coarse)
-    assert ((bits == (distances >= 0)) | (bits == (distances > -1 << coarse))).all()
-    assert scaled[0].tolist() == (x.reshape(-1) * (7 + rises @ bits) % 2**opened).tolist()
-
-
-@pytest.mark.parametrize(("pieces", "step", "dropped", "unread"), [(32, 3, 0, 0), (128, 14, 14, 24), (64, 9, 5, 8)])
-def test_a_spline_that_overlaps_reads_either_of_two_rows(quick, pieces, step, dropped, unread):
-    rows = np.column_stack([numbers(50 - power * step - 6 * (power > 0), pieces, power) for power in range(3)])
-    spline = Spline(quick.words(rows), step, False, unread, overlaps=True, dropped=dropped)
-    x = numbers(spline.period_bits, 3000)
-    got = quick.run(lambda e, z: e.spline(z, Cut(0, spline.period_bits), spline), x)
-
-    def is_from(k):
-        (a, b, c), t = rows[(k % pieces).astype(int)].T, x - (k << step)
-        error = quick.signed(got - (a + b * t + c * t * t >> dropped) << unread) >> unread
-        return (abs(error) <= (2**step + abs(c) + 1) * bool(dropped)) & (abs(t) < 2**step)
-
-    assert (is_from(x >> step) | is_from((x >> step) + 1)).all()

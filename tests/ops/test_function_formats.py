@@ -51,12 +51,10 @@ def format_for(values, width):
     return Format(width - 2 - int(np.frexp(abs(values).max())[1]), width)
 
 
-def simulate(function, x, bits, given_format, result_format, extra, large=False, shortcuts=True):
+def simulate(function, x, bits, given_format, result_format, extra):
     """x comes in its format, or with `extra` fraction bits and no bound, as a product does."""
     ring = Ring(bits)
     engine = ClearEngine(PROTOCOLS["3pc"].tariff(ring))
-    engine.shortcuts &= shortcuts
-    engine.round_bytes = 1 if large else engine.round_bytes
     context = Context(engine, result_format, Format(0, bits // 2), bits // 4)
     fraction, bounds = given_format.fraction + extra, Bounds.of_width(bits if extra else given_format.width)
     y = function(Secret(context, engine.constant(ring.encode(x, fraction)), fraction, bounds).but(format=given_format))
@@ -67,11 +65,11 @@ def simulate(function, x, bits, given_format, result_format, extra, large=False,
     return ring.decode(y.share.words, y.fraction)
 
 
-@pytest.mark.parametrize(("bits", "shortcuts"), [(32, False), (64, False), (64, True)])
+@pytest.mark.parametrize("bits", [32, 64])
 @pytest.mark.parametrize("name", FUNCTIONS)
 @settings(max_examples=20, deadline=None, derandomize=True)
 @given(exponent=st.integers(-10, 12), product=st.booleans(), length=st.integers(3, 70), large=st.booleans())
-def test_formats_that_fit_the_values(name, bits, shortcuts, exponent, product, length, large):
+def test_formats_that_fit_the_values(name, bits, exponent, product, length, large):
     function, truth, signs = FUNCTIONS[name]
     exponent, rng = exponent if bits == 64 else exponent // 3, np.random.default_rng(length)
     x = rng.uniform(0.1, 1, (4, length)) * rng.choice(signs, (4, length)) * 2.0**exponent
@@ -80,8 +78,7 @@ def test_formats_that_fit_the_values(name, bits, shortcuts, exponent, product, l
     expected = truth(x)
     scale = max(abs(expected).max(), 1)
     with mock.patch.object(roots, "_STAGED_BYTES", 0 if large else roots._STAGED_BYTES):
-        result_format = format_for(np.array(scale), bits // 2)
-        got = simulate(function, x, bits, given_format, result_format, product * bits // 4, large, shortcuts)
+        got = simulate(function, x, bits, given_format, format_for(np.array(scale), bits // 2), product * bits // 4)
     assert abs(got - expected).max() <= (3e-2 if bits == 32 else 3e-4) * scale
 
 

@@ -57,22 +57,20 @@ def run(body, protocol="3pc", weights=None, opset=20, options=None, **inputs):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("exact", [False, True])
-def test_error_bound_holds_over_the_whole_range(name, exact):
+def test_error_bound_holds_over_the_whole_range(name):
     body, x, truth, absolute, relative = FUNCTIONS[name]
-    np.testing.assert_allclose(run(body, options={"exact_rounding": exact}, x=x), truth(x), relative, absolute)
+    np.testing.assert_allclose(run(body, x=x), truth(x), relative, absolute)
 
 
 @pytest.mark.parametrize(
     ("name", "product"), [("reciprocal", False), *itertools.product(["log", "sqrt", "rsqrt"], [False, True])]
 )
-@pytest.mark.parametrize("exact", [False, True])
-def test_large_tensors_keep_the_same_bounds(name, product, exact):
+def test_large_tensors_keep_the_same_bounds(name, product):
     """Their exponents are found in stages, whose thresholds are the powers of four."""
     body, x, truth, absolute, relative = FUNCTIONS[name]
     x = np.concatenate([x, on_grid(np.outer(4.0 ** np.arange(-6, 8), np.linspace(0.93, 1.01, 1000)).ravel())])
     body = f"h = Mul(x, w) {body.replace('(x', '(h')}" if product else body
-    got = run(body, weights={"w": np.float64(1)} if product else None, options={"exact_rounding": exact}, x=x)
+    got = run(body, weights={"w": np.float64(1)} if product else None, x=x)
     np.testing.assert_allclose(got, truth(x), relative, absolute)
 
 
@@ -112,10 +110,9 @@ def test_calibrated_formats(name, ring):
         ("e = Constant<value_float=3.0>() y = Pow(x, e)", -31, [50, -3000, 32767]),
     ],
 )
-@pytest.mark.parametrize("exact", [False, True])
-def test_outside_the_domain_only_that_row_fails(body, good, bad, exact):
+def test_outside_the_domain_only_that_row_fails(body, good, bad):
     with pytest.raises(RangeError) as failure:
-        run(body, options={"exact_rounding": exact}, x=np.array([good, *bad, good], float)[:, None])
+        run(body, x=np.array([good, *bad, good], float)[:, None])
     assert failure.value.rows == list(range(1, len(bad) + 1))
 
 

@@ -4,15 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpc_runtime.engines.assisted import confining, contests, equality, powers, products, splines, staircases, widening
+from mpc_runtime.engines.assisted import confining, contests, equality, products, splines, widening
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, Evaluator, Helper, Party
 from mpc_runtime.engines.assisted.thresholds import FEWEST_ELEMENTS, reached
 from mpc_runtime.engines.base import Cut, Engine
 from mpc_runtime.engines.guard import Guard
-from mpc_runtime.engines.power import Power
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
-from mpc_runtime.engines.staircase import Staircase
 from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.words import Words, spans
 
@@ -22,7 +20,7 @@ class AssistedEngine(Engine):
 
     def __init__(self, party: Party) -> None:
         super().__init__(party.ring, isinstance(party, Evaluator) and party.leads, Guard(party.ring, party.choices))
-        self._party, self.shortcuts = party, party.ring.bits == 64
+        self._party = party
 
     def operands(self, *values: Share) -> list[Words]:
         return products.to_product_form(self._party, values)
@@ -73,12 +71,6 @@ class AssistedEngine(Engine):
 
     def spline(self, x: Share, cut: Cut, spline: Spline) -> Share:
         return splines.evaluate(self._party, x, cut, spline)
-
-    def power(self, x: Share, cut: Cut, power: Power, switch: Share | None = None) -> tuple[Share, Share]:
-        return powers.evaluate(self._party, x, cut, power, switch)
-
-    def staircase(self, x: Share, cut: Cut, stairs: Staircase) -> tuple[Share, Share]:
-        return staircases.climb(self._party, x, cut, stairs)
 
     def release(self, x: Share) -> Words | None:
         words = products.gather(self._party, x)

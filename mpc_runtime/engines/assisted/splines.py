@@ -29,7 +29,7 @@ def compared_width(cut: Cut, spline: Spline) -> int:
 
 def selector_shape(count: int, spline: Spline) -> tuple[int, int, int]:
     """For each element, and each value of the masks of the two comparisons, a bit for every piece."""
-    return count, 1 if spline.overlaps else 4 if spline.gated else 2, spline.pieces // 32
+    return count, 4 if spline.gated else 2, spline.pieces // 32
 
 
 @lru_cache(64)
@@ -49,16 +49,7 @@ def _split(opened: In, compared: Out, step: np.uint64, lift: np.uint64) -> None:
 
 
 @kernel
-def _mark(
-    m: In,
-    low_mask: In,
-    gate_mask: In,
-    factors: Out,
-    step: np.uint64,
-    dropped: np.uint64,
-    sent: np.uint64,
-    selector: Out,
-) -> None:
+def _mark(m: In, low_mask: In, gate_mask: In, factors: Out, step: np.uint64, sent: np.uint64, selector: Out) -> None:
     """Flip the bit of piece -m, and write the sign times 1, -m and m^2. `sent` is the evaluator that is sent this."""
     last = np.uint64(32 * selector.shape[2] - 1)
     for i in range(m.size):
@@ -67,27 +58,19 @@ def _mark(
         selector[i, half, word] ^= _ONE << bit
         sign = (((selector[i, half, word] >> bit ^ sent) & _ONE) << _ONE) - _ONE
         low = m[i] & ((_ONE << step) - _ONE)
-        factors[0, i], factors[1, i], factors[2, i] = sign, np.uint64(0) - sign * low, sign * (low * low >> dropped)
+        factors[0, i], factors[1, i], factors[2, i] = sign, np.uint64(0) - sign * low, sign * low * low
 
 
 @kernel
 def _pick(
-    c: In,
-    low_bit: In,
-    gate_bit: In,
-    selector: In,
-    sums: In,
-    masks: Out,
-    step: np.uint64,
-    dropped: np.uint64,
-    sign: np.uint64,
+    c: In, low_bit: In, gate_bit: In, selector: In, sums: In, masks: Out, step: np.uint64, sign: np.uint64
 ) -> None:
     """Add to the masks this party's share of the piece's value, slope and curvature at c's low bits."""
     unsigned = np.uint64
-    guesses, words = min(2, selector.shape[1]), unsigned(selector.shape[2])
+    words = unsigned(selector.shape[2])
     for i in range(c.size):
         value = slope = curvature = unsigned(0)
-        for guess in range(guesses):  # of the borrow's mask. Under a wrong guess the evaluators' sums cancel.
+        for guess in range(2):  # of the borrow's mask. Under a wrong guess the evaluators' sums cancel.
             borrow, half = unsigned(1 ^ low_bit[i] ^ guess), unsigned(2 * (1 ^ gate_bit[i]) + guess)
             turn = borrow - (c[i] >> step)
             first, offset = turn >> unsigned(5), turn & unsigned(31)
@@ -103,8 +86,8 @@ def _pick(
             t = (c[i] & ((_ONE << step) - _ONE)) + (borrow << step)
             value, slope = value + a + t * (b + t * square), slope + b + (t * square << _ONE)
             curvature += square
-        masks[0, i] += sign * unsigned(np.int64(value) >> np.int64(dropped))
-        masks[1, i] += sign * unsigned(np.int64(slope) >> np.int64(dropped))
+        masks[0, i] += sign * value
+        masks[1, i] += sign * slope
         masks[2, i] += sign * curvature
 
 
@@ -121,8 +104,6 @@ def _complete(words: Words, share: Words) -> None:
 
 def _compare(party: Party, opened: Words, cut: Cut, spline: Spline) -> tuple[Words, Words]:
     """[no borrow from the low bits] and [the gate is open]: masked at the evaluators, and their masks at the helper."""
-    if spline.overlaps:
-        return (np.full(opened.size, isinstance(party, Evaluator), np.uint8),) * 2
     width = compared_width(cut, spline)
     compared = np.empty(opened.size << spline.gated, party.ring.holder(width))
     _split(opened, compared, np.uint64(spline.step), np.uint64(max(0, width - cut.width + spline.step)))
@@ -137,7 +118,7 @@ def _deal(helper: Helper, m: Words, low_mask: Words, gate_mask: Words, spline: S
     ring, bits = helper.ring, helper.ring.bits - spline.unread
     for span in spans(m.size, CHUNK):
         factors = np.empty((3, span.stop - span.start), ring.dtype)
-        arguments = m[span], low_mask[span], gate_mask[span], factors, np.uint64(spline.step), np.uint64(spline.dropped)
+        arguments = m[span], low_mask[span], gate_mask[span], factors, np.uint64(spline.step)
         mark = partial(_mark, *arguments, np.uint64(helper.recipient))
         helper.deal(selector_shape(factors.shape[1], spline), np.uint32, 32, mark)
         for masks in helper.masks(factors.shape, ring.dtype):
@@ -147,11 +128,11 @@ def _deal(helper: Helper, m: Words, low_mask: Words, gate_mask: Words, spline: S
 
 def _read(party: Evaluator, c: Words, low_bit: Words, gate_bit: Words, spline: Spline, result: Words) -> None:
     ring, sums, sign, kept = party.ring, _byte_sums(spline), _ONE if party.leads else ~np.uint64(0), []
-    bits, step, dropped = ring.bits - spline.unread, np.uint64(spline.step), np.uint64(spline.dropped)
+    bits = ring.bits - spline.unread
     for span in spans(c.size, CHUNK):
         selector = party.dealt(selector_shape(span.stop - span.start, spline), np.uint32, 32)
         masked = party.mask((3, len(selector)), ring.dtype)
-        _pick(c[span], low_bit[span], gate_bit[span], selector, sums, masked, step, dropped, sign)
+        _pick(c[span], low_bit[span], gate_bit[span], selector, sums, masked, np.uint64(spline.step), sign)
         party.tell(masked, bits)
         factors = party.dealt(masked.shape, ring.dtype, bits)
         _add_products(masked, factors, _ONE, result[span])

@@ -7,16 +7,13 @@ from mpc_runtime.engines.assisted.confining import TABLE_BITS
 from mpc_runtime.engines.assisted.contests import table_levels
 from mpc_runtime.engines.assisted.equality import matrix_shape
 from mpc_runtime.engines.assisted.party import ROUND_BYTES, SLICE, message_bytes
-from mpc_runtime.engines.assisted.powers import POWER_SLICE, dropped_bits, report_bits
 from mpc_runtime.engines.assisted.products import rounds_of
 from mpc_runtime.engines.assisted.splines import SPLINE_SLICE, compared_width, selector_shape
 from mpc_runtime.engines.assisted.thresholds import FEWEST_ELEMENTS, slice_for
 from mpc_runtime.engines.base import Cut
-from mpc_runtime.engines.power import EDGE_STEP, Power
 from mpc_runtime.engines.protocol import Tariff, Traffic
 from mpc_runtime.engines.share import Share
 from mpc_runtime.engines.spline import Spline
-from mpc_runtime.engines.staircase import Staircase
 from mpc_runtime.ring.bilinear import Bilinear
 from mpc_runtime.ring.planes import plane_words
 from mpc_runtime.ring.prg import KEY_BYTES
@@ -29,7 +26,7 @@ class AssistedTariff(Tariff):
     def __init__(self, ring: Ring, live: bool) -> None:
         """What the helper deals counts only if it is `live`."""
         super().__init__(ring)
-        self._live, self.shortcuts = live, ring.bits == 64
+        self._live = live
 
     def start(self) -> Traffic:
         return Traffic(KEY_BYTES, 1) + self._dealt(4 * KEY_BYTES)
@@ -76,8 +73,10 @@ class AssistedTariff(Tariff):
             return None
         traffic = Traffic()
         for count in (span.stop - span.start for span in spans(x.size, slice_for(thresholds))):
-            traffic += _opening(count, cut) + self._signs(count, cut.width, thresholds)
-            traffic += self._words(64 * plane_words(count) * thresholds)
+            compared = 64 * plane_words(count) * thresholds
+            repeated_codes = 8 * code_planes(cut.width) * plane_words(count) * (thresholds - 1)
+            traffic += _opening(count, cut) + self._sign(compared, cut) + self._dealt(-repeated_codes)
+            traffic += self._words(compared)
         return traffic
 
     def at_largest(self, x: Share, width: int, entries: Share) -> Traffic:
@@ -92,29 +91,9 @@ class AssistedTariff(Tariff):
         traffic, compared = Traffic(), Cut(0, compared_width(cut, spline))
         for count in (span.stop - span.start for span in spans(x.size, SPLINE_SLICE)):
             factors = message_bytes(3 * count, self.ring.bits - spline.unread)
-            traffic += _opening(count, cut) + self._dealt(factors)
-            traffic += Traffic() if spline.overlaps else self._sign(count << spline.gated, compared)
+            traffic += _opening(count, cut) + self._sign(count << spline.gated, compared) + self._dealt(factors)
             traffic += self._dealt(message_bytes(math.prod(selector_shape(count, spline)), 32))
             traffic += Traffic(2 * factors, 1)
-        return traffic
-
-    def power(self, x: Share, cut: Cut, power: Power, switched: bool) -> Traffic:
-        traffic = Traffic()
-        for count in (span.stop - span.start for span in spans(x.size, POWER_SLICE)):
-            traffic += _opening(count, Cut(0, cut.width + switched)) + self._words(count << (switched or power.gated))
-            traffic += Traffic(16 * plane_words(count), 1) + self._dealt(message_bytes(count, dropped_bits(power)))
-            if power.gated:
-                traffic += self._signs(count, cut.width - EDGE_STEP, len(power.edges))
-            if power.limit:
-                traffic += self._dealt(message_bytes(count, report_bits(x.size)))
-        return traffic
-
-    def staircase(self, x: Share, cut: Cut, stairs: Staircase) -> Traffic:
-        traffic, thresholds = Traffic(), len(stairs.thresholds)
-        for count in (span.stop - span.start for span in spans(x.size, slice_for(thresholds))):
-            lifts = message_bytes(64 * plane_words(count) * thresholds, cut.width - 1)
-            traffic += _opening(count, cut) + self._signs(count, stairs.width, thresholds) + _opening(count, cut)
-            traffic += self._dealt(lifts + x.spread * message_bytes(count, cut.width))
         return traffic
 
     def release(self, x: Share) -> Traffic:
@@ -133,11 +112,6 @@ class AssistedTariff(Tariff):
         """The helper's share, and so many bits of each element that turn into words. Their round is not counted."""
         dealt = x.spread * message_bytes(x.size, cut.width) + bits * message_bytes(x.size, self.ring.bits - cut.width)
         return Traffic(2 * bits * 8 * plane_words(x.size)) + self._dealt(dealt)
-
-    def _signs(self, count: int, width: int, thresholds: int) -> Traffic:
-        """They share one code."""
-        repeated_codes = 8 * code_planes(width) * plane_words(count) * (thresholds - 1)
-        return self._sign(64 * plane_words(count) * thresholds, Cut(0, width)) + self._dealt(-repeated_codes)
 
     def _sign(self, count: int, cut: Cut, opened: bool = True) -> Traffic:
         """With the round that follows the comparison, in which the sign may be opened."""

@@ -77,7 +77,7 @@ def _choose(
         relu[i], value[i] = positive, positive + negative
 
 
-def gather_numbers(party: Party, numbers: Words, width: int, spread: bool) -> None:
+def _gather(party: Party, numbers: Words, width: int, spread: bool) -> None:
     """The helper deals its share out, and the evaluators add that to theirs."""
     if spread and isinstance(party, Helper):
         party.deal(numbers.shape, numbers.dtype, width, lambda share: np.subtract(numbers, share, out=share))
@@ -89,7 +89,7 @@ def _rebuild(party: Party, numbers: Words, bits: MaskedBits, cut: Cut, spread: b
     """The shares' low bits, less 2^(width-1) for each of `bits`. The first is the carry, once the top bits are in."""
     top = cut.width - 1
     for span in spans(numbers.size, CHUNK):
-        gather_numbers(party, numbers[span], cut.width, spread)
+        _gather(party, numbers[span], cut.width, spread)
         if isinstance(party, Evaluator):
             if offset and party.leads:
                 numbers[span] += offset
@@ -167,7 +167,7 @@ def rectify(party: Party, z: Words, cut: Cut, spread: bool, relu: Words, *rest: 
     first, top = np.empty_like(second), cut.width - 1
     bits.add_plane(2, negative)
     for span in spans(z.size, CHUNK):
-        gather_numbers(party, second[span], cut.width, spread)
+        _gather(party, second[span], cut.width, spread)
         if isinstance(party, Helper):
             _deal_factors(party, opened[span], bits.known(2, span), cut.width)
         else:
@@ -192,7 +192,7 @@ def rectify_narrowly(party: Party, z: Words, cut: Cut, spread: bool, relu: Words
     bits.add_plane(0, negative)
     bits.open()
     for span in spans(z.size, CHUNK):
-        gather_numbers(party, numbers[span], cut.width, spread)
+        _gather(party, numbers[span], cut.width, spread)
         if isinstance(party, Helper):
             _deal_factors(party, opened[span], bits.known(0, span), cut.width)
         else:
