@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import assert_like_onnx_runtime, f32, make_model
 
+from mpc_runtime.engines.assisted.party import SLICE
 from mpc_runtime.engines.protocols import PROTOCOLS
 from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.errors import RangeError
@@ -50,30 +51,34 @@ def test_large_weights_magnify_no_rounding_of_an_input(body, protocol):
     assert_like_onnx_runtime(make_model(body, inputs, {"w": f32([[1983]])}), inputs, 2**-15, protocol=protocol)
 
 
-def test_shares_of_an_input_that_would_wrap_a_product_into_range_fail_their_row():
-    x, protocol = np.zeros((200, 1), np.float32), PROTOCOLS["3pc"]
-    model = load_model(make_model("y = MatMul(x, w)", {"x": x}, {"w": f32([[1984 - 2**-10]])}), Options())
+def rows_that_fail(body, x, weight, added):
+    """When a client adds words to one of its shares."""
+    model, protocol = load_model(make_model(body, {"x": x}, {"w": f32(weight)}), Options()), PROTOCOLS["3pc"]
     parties = [LoadedModel(model.plan, protocol, i, held) for i, held in enumerate(split_weights(model, protocol))]
     request, shares = split_inputs(model.plan, {"x": x})
-    shares[1]["x"][1:] += np.uint64((1 << 43) // 1984)
-    answers, _ = run_parties(3, lambda i, channel: parties[i].run(channel, request, [*shares, {}][i]))
+    shares[1]["x"][:, -1] += np.array(added, np.uint64)
+    answers, counted = run_parties(3, lambda i, channel: parties[i].run(channel, request, [*shares, {}][i]))
+    assert counted.rounds == parties[0].estimate(request).rounds
     with pytest.raises(RangeError) as failure:
         combine_outputs(model.plan, answers[:2])
-    assert failure.value.rows == list(range(1, 200))
+    return failure.value.rows
+
+
+def test_shares_of_an_input_that_would_wrap_a_product_into_range_fail_their_row():
+    x, added = np.zeros((200, 1), np.float32), [0, *[(1 << 43) // 1984] * 199]
+    assert rows_that_fail("y = MatMul(x, w)", x, [[1984 - 2**-10]], added) == list(range(1, 200))
 
 
 @pytest.mark.parametrize("columns", [8, 1 << 14])
 @pytest.mark.parametrize("body", ["y = MatMul(x, w)", "y = Add(x, x)", "y = Identity(x)", "y = Mul(x, x)"])
 def test_shares_of_an_input_far_out_of_range_fail_their_row(body, columns):
-    x, protocol = np.zeros((4, columns), np.float32), PROTOCOLS["3pc"]
-    model = load_model(make_model(body, {"x": x}, {"w": f32(np.eye(columns, 2))}), Options())
-    parties = [LoadedModel(model.plan, protocol, i, held) for i, held in enumerate(split_weights(model, protocol))]
-    request, shares = split_inputs(model.plan, {"x": x})
-    shares[1]["x"][1:, 0] += np.array([3 << 31, 1 << 43, 1 << 63], np.uint64)
-    answers, _ = run_parties(3, lambda i, channel: parties[i].run(channel, request, [*shares, {}][i]))
-    with pytest.raises(RangeError) as failure:
-        combine_outputs(model.plan, answers[:2])
-    assert failure.value.rows == [1, 2, 3]
+    x = np.zeros((4, columns), np.float32)
+    assert rows_that_fail(body, x, np.eye(columns, 2), [0, 3 << 31, 1 << 43, 1 << 63]) == [1, 2, 3]
+
+
+def test_an_input_of_several_slices_is_checked_in_each():
+    x = np.zeros((3, SLICE // 2), np.float32)
+    assert rows_that_fail("y = Mul(x, w)", x, 0, [3 << 30, 0, 3 << 30]) == [0, 2]
 
 
 @pytest.mark.parametrize("exact_rounding", [False, True])
