@@ -23,7 +23,7 @@ class Pump:
         self._changed = threading.Condition(self._lock)
         self._needed = threading.Condition(self._lock)
         self._under_way = call.under_way
-        self._polling = self._followed = self._delegated = False
+        self._polling = self._followed = self._delegated = self._cancelled = False
         self._backlog: deque[bytes | Status] = deque()
         self._backlog_bytes = 0
         self._message: bytes | None = None
@@ -54,7 +54,8 @@ class Pump:
                     self._queue(after)
             if self.alive and Step.RECEIVE not in self._under_way and self._message is None:
                 self._call.receive()
-            while Step.RECEIVE in self._under_way:
+            # An exchange finishes only with its send, which a frozen peer holds up long after the call is cancelled.
+            while Step.RECEIVE in self._under_way and not self._cancelled:
                 self._advance()
             message, self._message = self._message, None
             return message
@@ -66,6 +67,8 @@ class Pump:
                 self._queue(status)
 
     def cancel(self) -> None:
+        if self.alive:  # a call that has ended by itself may still hand over its last message
+            self._cancelled = True
         self.alive = False
         self._call.cancel()
 

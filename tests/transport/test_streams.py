@@ -1,8 +1,11 @@
 import queue
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 
 import grpc
 import pytest
@@ -164,6 +167,42 @@ def test_an_exchange_ends_when_the_peer_leaves(connect):
         near.close()
         with pytest.raises(mpc.PartyError, match="was lost"):
             asking.result(10)
+
+
+@pytest.fixture
+def freezing(server):
+    """Gives both ends of a stream, and an event that stops the relay between them from reading."""
+    (target, accepted), frozen = server, threading.Event()
+
+    def copy(source, sink):
+        with suppress(OSError):
+            while (data := source.recv(1 << 16)) and not frozen.is_set():
+                sink.sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as entrance:
+        relayed = replace(target, address=f"127.0.0.1:{entrance.getsockname()[1]}")
+        near = DialedStream(relayed, "/test/Pair", b"", windowed=False)
+        with entrance.accept()[0] as first, socket.create_connection(target.address.split(":")) as second:
+            for ends in ((first, second), (second, first)):
+                threading.Thread(target=copy, args=ends, daemon=True).start()
+            yield (near, accepted.get(timeout=10)), frozen
+            near.close()
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_an_exchange_keeps_its_deadline_when_the_peer_is_frozen(freezing, end):
+    (ends, frozen), failures = freezing, queue.SimpleQueue()
+    ends[1 - end].send(b"first")
+    assert ends[end].receive() == b"first"
+    frozen.set()
+
+    def ask():
+        with pytest.raises(mpc.PartyError, match="did not answer") as failure, ends[end].within(0.5):
+            ends[end].exchange(FRAME * 12)  # past what the sockets hold, and within the window
+        failures.put(failure)
+
+    threading.Thread(target=ask, daemon=True).start()
+    assert failures.get(timeout=10)
 
 
 def test_a_stock_grpc_client_is_served(server):
