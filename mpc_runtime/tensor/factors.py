@@ -39,12 +39,20 @@ class Factors:
                 if context.likely_fits(outcome[0]):
                     context.engine.guard.unproved += 1
                     break
+            if loose := [x for x in self._free if x not in targets and self._is_loose(x)]:
+                targets[loose[0]] = loose[0].format
+                continue
             widest = max(self._free, key=self._spare_bits, default=None)
             if widest is None or targets.get(widest, widest.format).width <= 4:
                 raise settling.unprovable(context.format)
             target, coarser = targets.get(widest), context.calibrated and not widest.integer
             targets[widest] = Format(target.fraction - coarser, target.width - 1) if target else widest.format
         return outcome
+
+    def _is_loose(self, x: Fixed) -> bool:
+        """Past its format only by what `confine` allows. Taking that back costs no factor any of its range."""
+        plan = None if x.fills_word else self._only_check(x, x.format)
+        return plan is not None and x.bounds.magnitude <= plan.confined.high
 
     def _spare_bits(self, x: Fixed) -> tuple[bool, int]:
         fraction, bounds = self._scale(x)

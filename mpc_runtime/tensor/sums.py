@@ -40,7 +40,8 @@ def _make_room(tensors: Sequence[Fixed], result: Callable[[], tuple[int, Bounds]
 
 def _free_top_bits(x: Fixed) -> None:
     """Two products of loosely checked inputs are just too large to add. A check mends that, and rounds nothing."""
-    if (bits := x.context.engine.ring.bits) == 64 and settling.guard_can_tell(bits, x.bounds, bits - 4):
+    bits, needed = x.context.engine.ring.bits, x.format.width + x.fraction - x.format.fraction
+    if bits == 64 and needed <= bits - 4 and settling.guard_can_tell(bits, x.bounds, bits - 4):
         x.confine(settling.Settlement(0, bits - 4, True, x.fraction, x.bounds))
 
 

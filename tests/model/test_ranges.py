@@ -51,6 +51,21 @@ def test_large_weights_magnify_no_rounding_of_an_input(body, protocol):
     assert_like_onnx_runtime(make_model(body, inputs, {"w": f32([[1983]])}), inputs, 2**-15, protocol=protocol)
 
 
+@pytest.mark.parametrize(
+    ("options", "largest"), [({"fraction_bits": 22}, 180), ({"fraction_bits": 24, "range": 2048}, 45)]
+)
+def test_a_sum_of_products_keeps_its_whole_range_in_a_wide_format(options, largest):
+    inputs = {"x": f32([[largest, 1]]), "z": f32([[1, -largest]])}
+    assert_like_onnx_runtime(make_model("a = Mul(x, x) b = Mul(z, z) y = Add(a, b)", inputs), inputs, **options)
+
+
+@pytest.mark.parametrize("protocol", ["3pc", "2pc"])
+@pytest.mark.parametrize("last", ["y = Mul(p, z)", "n = Neg(z) y = Mul(n, p)"])
+def test_an_input_that_is_multiplied_twice_costs_the_other_factor_none_of_its_range(last, protocol):
+    inputs = {"x": f32([[32000, -32000, 20000]]), "z": f32([[1, 1, -0.875]])}
+    assert_like_onnx_runtime(make_model(f"p = Mul(x, z) {last}", inputs), inputs, protocol=protocol)
+
+
 def rows_that_fail(body, x, weight, added):
     """When a client adds words to one of its shares."""
     model, protocol = load_model(make_model(body, {"x": x}, {"w": f32(weight)}), Options()), PROTOCOLS["3pc"]
