@@ -24,6 +24,7 @@ from mpc_runtime.service.client.model import RemoteModel
 from mpc_runtime.service.names import new_request_id
 
 _REMOVED_FROM_TORCH = "torch.onnx._internal.registration"
+_LONGEST_SHIFT = 60  # what is added to round must not reach the top bit
 
 
 def import_crypten() -> Any:
@@ -46,12 +47,14 @@ def _two_parties() -> tuple[Any, Any]:
 
 
 def _rescaled(tensor: Any, held: int, wanted: int) -> Any:
-    """Of whole words under 2^62, to either neighbouring unit.
+    """Of whole words under 3 * 2^60, to either neighbouring unit.
 
     CrypTen's own division is far off where the shares wrap. With 2^62 added, they do so just if either has its top bit.
     """
     if wanted >= held:
         return tensor * (1 << wanted - held)
+    if held - wanted > _LONGEST_SHIFT:
+        return _rescaled(_rescaled(tensor, _LONGEST_SHIFT, 0), held - _LONGEST_SHIFT, wanted)
     crypten, link = _two_parties()
     shift, leads = held - wanted, link.get_rank() == 0
     words = tensor.share + ((1 << 62) + (1 << shift) - 1) * leads

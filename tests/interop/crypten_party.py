@@ -32,6 +32,8 @@ def main(folder, name, result):
         seen[f"back{bits}"] = mpc.crypten.to_crypten(share, bits).get_plain_text().numpy()
     large = crypten.cryptensor(torch.full((999,), 30_000.0))
     seen["large"] = mpc.crypten.to_crypten(mpc.crypten.from_crypten(large, 45), 45).get_plain_text().numpy()
+    for bits in (78, 90):
+        seen[f"tiny{bits}"] = mpc.crypten.to_crypten(mpc.crypten.from_crypten(large, 45), bits).get_plain_text().numpy()
     with mpc.connect(folder) as client:
         model = client.model(name)
         outputs = mpc.crypten.infer(model, {"x": x * 2})

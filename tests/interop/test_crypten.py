@@ -71,6 +71,11 @@ def test_dropping_bits_is_right_where_the_shares_wrap(seen):
     assert (seen[0]["large"] == 30_000).all()
 
 
+@pytest.mark.parametrize("bits", [78, 90])
+def test_more_bits_than_a_word_holds_can_be_dropped(seen, bits):
+    assert set(seen[0][f"tiny{bits}"] * 2**16) <= {0, 1}
+
+
 def test_a_deployed_model_works_inside_a_crypten_program(seen):
     for party in seen:
         np.testing.assert_allclose(party["mixed"], np.maximum(2 * X @ W, 0) * BIAS, atol=3e-4)
