@@ -204,3 +204,30 @@ def test_reusing_a_mask_is_noticed(monkeypatch):
     work = every_primitive(THREE, 64)
     sabotage(monkeypatch, lambda draws, new: draws[0] if len(draws) == 1 and new.dtype == draws[0].dtype else new)
     assert not view_is_uniform(3, work, 0) and not view_is_uniform(3, work, 1)
+
+
+def alone(primitive):
+    """Of shares whose differences repeat, as ties do."""
+    ring = Ring(64)
+    shares = split(ring.encode(rng.integers(-2, 2, ELEMENTS), 0))
+
+    def work(party, channel):
+        engine = THREE.engine(party, ring, channel)
+        x = Share(shares[party]) if party < 2 else engine.zeros((ELEMENTS,))
+        if primitive == "confine":
+            engine.confine(x, Cut(0, 7))
+            return engine.finish_checks()
+        return engine.at_largest(x.reshape(8, -1), 8, x.reshape(1, 8, -1))
+
+    return work
+
+
+@pytest.mark.parametrize(("primitive", "masks"), [("confine", (2, 2)), ("contest", (9, 8))])
+@pytest.mark.parametrize("observer", [0, 1])
+def test_a_check_or_a_contest_needs_each_of_the_other_evaluators_masks(monkeypatch, primitive, masks, observer):
+    work = alone(primitive)
+    assert view_is_uniform(3, work, observer)
+    for position in range(masks[observer]):
+        with monkeypatch.context() as patch:
+            sabotage(patch, lambda draws, new, position=position: new * (len(draws) != position))
+            assert not view_is_uniform(3, work, observer), position
