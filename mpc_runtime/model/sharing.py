@@ -23,6 +23,7 @@ _LISTED_ROWS = 10
 _MOST_FRACTION_BITS = 1 << 10  # past any that a double can show
 WIDEN = "pass typical inputs with --calibrate (calibrate= in Python), or a larger --range, when sharing the model"
 REFUSED = ". The cause may also be a missing value or a category that the model cannot take"
+_FAINT = ". In the 32-bit ring a norm also fails if its values are nearly equal; use the 64-bit ring for that"
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,7 @@ def combine_outputs(plan: Plan, shares: Sequence[Arrays]) -> dict[str, Words]:
             halves = [(x.reshape(len(kept), x.size // len(kept)) * kept).reshape(x.shape) for x in halves]
         outputs[port.name] = _opened(plan, port, fraction, halves)
     if not passed.all():
-        raise overflow(passed, outputs, refuses_rows(plan))
+        raise overflow(passed, outputs, refuses_rows(plan), plan.ring == 32)
     return outputs
 
 
@@ -211,13 +212,15 @@ def refuses_rows(plan: Plan) -> bool:
     return any(node.operator == "Present" or node.attributes.get("strict") for node in plan.nodes)
 
 
-def overflow(passed: Words, outputs: Mapping[str, Words] | None = None, or_refused: bool = False) -> RangeError:
+def overflow(
+    passed: Words, outputs: Mapping[str, Words] | None = None, or_refused: bool = False, narrow: bool = False
+) -> RangeError:
     rows = np.flatnonzero(passed == 0).tolist()
     listed = ", ".join(map(str, rows[:_LISTED_ROWS])) + (" and more" if len(rows) > _LISTED_ROWS else "")
     where = f" in row{'s' * (len(rows) > 1)} {listed}" if len(passed) > 1 else ""
     return RangeError(
         f"a value inside the model left its range{where}, so there is no answer for it; check how the input "
-        f"is scaled, or {WIDEN}{REFUSED * or_refused}",
+        f"is scaled, or {WIDEN}{REFUSED * or_refused}{_FAINT * narrow}",
         rows,
         outputs,
     )

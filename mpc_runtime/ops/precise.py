@@ -74,16 +74,6 @@ def offset(x: Secret, value: float) -> Secret:
     return real(x, share, x.fraction, x.bounds + Bounds(units, units))
 
 
-def scaled(x: Secret, factor: float) -> Secret:
-    """x times a public number, of which `precision` bits count."""
-    mantissa, exponent = math.frexp(factor)
-    if mantissa == 0.5:
-        return halved(at_most(x, room(x)), 1 - exponent)
-    x, whole = at_most(x, room(x) - precision(x)), round(math.ldexp(mantissa, precision(x)))
-    share = x.share.times(np.asarray(x.context.engine.ring.word(whole)))
-    return real(x, share, x.fraction + precision(x) - exponent, x.bounds * whole)
-
-
 def times(a: Secret, b: Secret, proved: Bounds | None = None, bilinear: Bilinear | None = None) -> Secret:
     """The product of two tensors as they are."""
     return products.proved_product(bilinear or Elementwise(), a, b, proved or a.bounds * b.bounds)

@@ -11,6 +11,7 @@ from mpc_runtime.model.report import check_model
 from mpc_runtime.model.sharing import split_inputs, split_weights
 from mpc_runtime.model.weights import Parameter
 from mpc_runtime.ring.bilinear import MatrixProduct
+from tests.model.random_graphs import RandomGraph
 from tests.support import assert_like_onnx_runtime, f32, make_model, onnx_runtime, run_securely
 
 rng = np.random.default_rng(0)
@@ -137,3 +138,52 @@ def test_a_scatter_multiplies_large_values_by_small_ones(size, factors):
     inputs = {"x": x, "i": random.integers(0, 5, (4, 5)), "u": updates}
     model = make_model('y = ScatterElements<axis=1, reduction="mul">(x, i, u)', inputs)
     assert_within_a_hundredth_of_the_largest(model, inputs)
+
+
+CENTRED_NORMS = [
+    "y = LayerNormalization<axis=2>(x, g)",
+    "y = InstanceNormalization(x, one, zero)",
+    "y = GroupNormalization<num_groups=1>(x, one, zero)",
+]
+
+
+def norm_model(body, x):
+    weights = {"g": f32(np.ones(x.shape[-1])), "one": f32([1]), "zero": f32([0]), "axes": np.array([-1])}
+    return make_model(body, {"x": x}, weights, opset=21)
+
+
+@pytest.mark.parametrize("body", CENTRED_NORMS)
+@pytest.mark.parametrize("count", [3, 8, 96])
+@pytest.mark.parametrize(("ring", "size"), [(32, 1), (32, 30), (64, 8192)])
+def test_rows_of_equal_values_normalise_to_zeros(body, count, ring, size):
+    random = np.random.default_rng(0)
+    x = f32(random.integers(-48, 49, (16, 1, 1)) / 16 * size * np.ones(count))  # float32 sums these exactly
+    options = {"calibrate": [{"x": f32(random.uniform(-3, 3, x.shape) * size)}]} if ring == 32 else {}
+    tolerance = 2.0**-6 if ring == 32 else 3e-4  # a last place of the coarsest format here
+    assert_like_onnx_runtime(norm_model(body, x), {"x": x}, tolerance, ring=ring, **options)
+
+
+@pytest.mark.parametrize("protocol", ["3pc", "2pc-dealer"])
+@pytest.mark.parametrize("body", [*CENTRED_NORMS, "y = LpNormalization(x)"])
+def test_a_row_that_rounding_would_decide_fails_alone(body, protocol):
+    sample = f32(np.random.default_rng(0).uniform(-90, 90, (4, 1, 24)))
+    x = sample * f32([1, 5e-4, 0, 1])[:, None, None]
+    model = norm_model(body, x)
+    with pytest.raises(RangeError, match="nearly equal") as caught:
+        run_securely(model, {"x": x}, protocol, ring=32, calibrate=[{"x": sample}])
+    assert caught.value.rows == [1]
+    expected = onnx_runtime(model, {"x": x})["y"]
+    np.testing.assert_allclose(caught.value.outputs["y"][[0, 2, 3]], expected[[0, 2, 3]], atol=3e-2)
+
+
+def test_a_faint_row_still_has_a_length():
+    x = f32(np.random.default_rng(0).uniform(-90, 90, (3, 1, 3))) * f32([1, 5e-4, 0])[:, None, None]
+    assert_within_a_hundredth_of_the_largest(norm_model("y = ReduceL2(x, axes)", x), {"x": x})
+
+
+def test_calibration_sees_what_large_factors_make_of_a_rounded_zero():
+    """A norm gives zeros, which a scatter multiplies by 943."""
+    model, inputs, expected = RandomGraph(12886, calibrated=True).model()
+    for _ in range(10):
+        error = run_securely(model, inputs, ring=32, calibrate=[inputs])["n2_0"] - expected["n2_0"]
+        assert np.linalg.norm(error) < 0.05 * np.linalg.norm(expected["n2_0"])

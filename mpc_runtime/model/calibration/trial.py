@@ -13,6 +13,7 @@ from mpc_runtime.model.calibration.sizes import FinePolicy, NarrowPolicy, Policy
 from mpc_runtime.model.calibration.survey import Owner, Simulator, Survey
 from mpc_runtime.model.coding import without_maps
 from mpc_runtime.model.executor import execute
+from mpc_runtime.model.noise.probing import dithering_error
 from mpc_runtime.model.options import Options
 from mpc_runtime.model.sharing import WIDEN, Model, clear_outputs, encode_inputs
 from mpc_runtime.ring.words import Words
@@ -38,11 +39,11 @@ def fit(survey: Survey, options: Options) -> Model:
     if options.ring == 64:
         return _working_model(survey, options, Policy(options))[0]
     model, outputs = _working_model(survey, options, NarrowPolicy(options))
-    error, name = _worst_error(survey, outputs)
+    error, name = _error(survey, model, outputs)
     if error > _GOOD_ERROR:
         with contextlib.suppress(RangeError):
             finer, outputs = _working_model(survey, options, FinePolicy(options))
-            if (found := _worst_error(survey, outputs))[0] < error / 2:
+            if (found := _error(survey, finer, outputs))[0] < error / 2:
                 model, (error, name) = finer, found
     if error > _TOLERATED_ERROR:
         raise RangeError(f"in 32 bits, output {name!r} is off by {error:.0%} on the samples; {_ADVICE[32]}")
@@ -77,7 +78,8 @@ def _simulate(model: Model, sample: Mapping[str, ArrayLike]) -> dict[str, Words]
 
     def check() -> None:
         if engine.failed:
-            raise misfit(suspect if engine.overflowed else None, "overflows on the samples")
+            reason = "overflows on the samples" if engine.overflowed else "fails on the samples in this ring"
+            raise misfit(suspect if engine.overflowed else None, reason)
 
     def witness(x: Fixed) -> None:
         nonlocal suspect
@@ -96,6 +98,12 @@ def _simulate(model: Model, sample: Mapping[str, ArrayLike]) -> dict[str, Words]
         raise misfit(None, "could wrap the word" if NARROW in str(error) else f"fails ({error})") from None
     check()
     return clear_outputs(plan, answer)
+
+
+def _error(survey: Survey, model: Model, outputs: Outputs) -> tuple[float, str]:
+    """Random rounding always adds a little, which is not worth a wider format. It counts if it spoils an output."""
+    steady, dithered = _worst_error(survey, outputs), dithering_error(model, survey.samples)
+    return max(steady, dithered) if dithered[0] > _TOLERATED_ERROR else steady
 
 
 def _worst_error(survey: Survey, outputs: Outputs) -> tuple[float, str]:

@@ -26,6 +26,7 @@ _SWAMPED_SHARE, _ABSOLUTE, _RELATIVE = 0.25, 0.01, 0.05
 _LEAST_SIGNIFICANT_BITS = 16
 _ENOUGH_VALUES, _MOST_TRIALS = 64, 8
 _MOST_BYTES = 4 << 30
+_REPEATED_BYTES = 16 << 20  # of traffic, in all the trials that are repeated for a rare error
 TRIAL_SIZES = (4, 64, 224)  # for dynamic axes but the first, until one fits the model
 
 _Inputs = Mapping[str, ArrayLike]
@@ -61,15 +62,43 @@ def swamped_output(model: Model, samples: Samples | None) -> Swamped | None:
         if sum(x.size for steady, _ in trials for x in steady) >= _ENOUGH_VALUES or len(trials) == _MOST_TRIALS:
             break
     for index, port in enumerate(plan.outputs if trials else ()):
-        steady, noisy = (np.concatenate([trial[run][index].ravel() for trial in trials]) for run in range(2))
+        steady, noisy = _pooled(trials, index)
         if steady.size:
-            size, errors = float(np.sqrt(np.square(steady).mean())), np.abs(noisy - steady)
+            size, errors = _size(steady), np.abs(noisy - steady)
             allowed = max(_ABSOLUTE, _RELATIVE * size)
             if samples is None:  # real answers may be far smaller than these
                 allowed = min(allowed, max(0.5, plan.format.limit * 2.0**-_LEAST_SIGNIFICANT_BITS))
             if (errors > allowed).mean() > _SWAMPED_SHARE:
-                return Swamped(port.name, float(np.sqrt(np.square(errors).mean())), size)
+                return Swamped(port.name, _size(errors), size)
     return None
+
+
+def dithering_error(model: Model, samples: Samples) -> tuple[float, str]:
+    """What random rounding adds to the worst output, relative to its size, and that output's name.
+
+    Rounding to nearest keeps a zero exact, and so hides what a large factor makes of a last place. A few such values
+    can spoil an answer, so a small model is tried many times.
+    """
+    plan, random = model.plan, np.random.default_rng(0)
+    cost = estimate(plan, PROTOCOLS["3pc"], encode_inputs(plan, samples[0])[0])
+    count = max(1, min(_MOST_TRIALS, _REPEATED_BYTES // max(1, cost.bytes_sent)))
+    repeated = itertools.islice(itertools.cycle(samples), count)
+    trials = list(filter(None, (_trial(model, sample, sample, random) for sample in repeated)))
+    errors = [(0.0, "")]
+    for index, port in enumerate(plan.outputs if trials else ()):
+        steady, noisy = _pooled(trials, index)
+        if steady.size and not port.integer and (error := _size(noisy - steady)) > _ABSOLUTE:
+            errors.append((error / (_size(steady) or 1), port.name))
+    return max(errors)
+
+
+def _pooled(trials: list[_Trial], index: int) -> list[Words]:
+    """One output's values from all the trials, in each of the two runs."""
+    return [np.concatenate([trial[run][index].ravel() for trial in trials]) for run in range(2)]
+
+
+def _size(values: Words) -> float:
+    return float(np.sqrt(np.square(values).mean()))
 
 
 def _trials(model: Model, samples: Samples | None, random: np.random.Generator) -> Iterator[_Trial]:

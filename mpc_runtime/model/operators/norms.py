@@ -39,6 +39,12 @@ def _at_own_scale(x: Secret, largest: float) -> Secret:
     return x.but(format=Format(fraction, fraction + whole))
 
 
+def _weights_of_length(x: Secret, axes: Axes) -> Secret:
+    """x over its root mean square. It multiplies x again, so a row that is mostly rounding does no harm."""
+    root = math.sqrt(math.prod(x.shape[axis] for axis in axes))
+    return _at_own_scale(moments(x, axes, 0.0, centre=False, strict=False).standardized, root)
+
+
 def _length(x: Secret, axes: Axes) -> Secret:
     """As the product with its direction, so that no square overflows and no root magnifies a rounding."""
     if x.integer:
@@ -46,12 +52,11 @@ def _length(x: Secret, axes: Axes) -> Secret:
     if not x.size:
         return x.sum(axes)
     root = math.sqrt(math.prod(x.shape[axis] for axis in axes))
-    return (x * _at_own_scale(_at_own_scale(standardize(x, axes, 0.0, centre=False), root) * (1 / root), 1)).sum(axes)
+    return (x * _at_own_scale(_weights_of_length(x, axes) * (1 / root), 1)).sum(axes)
 
 
 def _root_mean_square(x: Secret, axes: Axes) -> Secret:
-    root = math.sqrt(math.prod(x.shape[axis] for axis in axes))
-    return (x * _at_own_scale(standardize(x, axes, 0.0, centre=False), root)).mean(axes)
+    return (x * _weights_of_length(x, axes)).mean(axes)
 
 
 def _log_sum_exp(x: Secret, axes: Axes) -> Secret:
