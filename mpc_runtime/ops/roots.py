@@ -32,6 +32,7 @@ from mpc_runtime.tensor.sums import add
 
 QUICK_RESOLUTION = 16  # of a mantissa: comparing no more bits than these takes a round less
 _ROUNDING_SLACK = 4  # last places by which what should be zero may have been rounded below it
+_FEWEST_PLACES = 10  # of a divisor and a quotient, unless their format has fewer
 _RADIX = 4  # choices in each stage of the search for an exponent
 _FEWEST_STAGED_PLACES = 15  # with fewer, the stages' products cost about what they save
 _STAGED_BYTES = 1 << 20  # that stages must save, to pay for their rounds
@@ -151,8 +152,17 @@ def invert_positive(x: Secret) -> Secret:
     return curve_times(_RECIPROCAL, parts.mantissa(), parts.power(-2), QUICK_RESOLUTION)
 
 
+def _check_places(x: Secret, chosen: Format, left: int) -> None:
+    """A wide range leaves a quotient few fraction bits. Calibration judges that on its samples."""
+    if x.context.engine.ring.bits == 64 and not x.context.calibrated and left < min(chosen.fraction, _FEWEST_PLACES):
+        raise RangeError(
+            f"with a range of ±{chosen.limit:g}, dividing by a secret would lose most fraction bits; {settling.NARROW}"
+        )
+
+
 def _divisor(x: Secret) -> tuple[Scientific, Callable[[Secret], Secret]]:
     """|x|, and what gives another number the sign of x. A zero fails its row."""
+    _check_places(x, x.format, room(x) - precision(x) - whole_bits(x.format))
     _, size, not_negative = magnitude(x)
     parts = Scientific(at_most(size.but(format=x.format), room(x) - precision(x)))
     (1 - parts.positive).forbid()
@@ -185,6 +195,7 @@ def divide(a: Secret | ArrayLike, b: Secret | ArrayLike) -> Secret:
     quotient = b.context.format
     width = min(quotient.width + 4, room(b) - precision(b) - 1)
     kept = Format(width - whole_bits(quotient) - 2, width)
+    _check_places(b, quotient, kept.fraction)
     if not settling.fits(room(b) + 3, top.fraction + scale.fraction, top.bounds * scale.bounds, kept):
         scale = parts.power(-1)  # twice; in between lies the geometric mean of the numerator and the result
         most, whole = room(b) + 1 - scale.bounds.width, (whole_bits(top.format) + whole_bits(kept) + 1) // 2
