@@ -140,7 +140,7 @@ def test_in_a_large_tensor_only_that_row_fails(body, good, bad):
 def test_a_range_that_would_leave_a_quotient_few_places_is_refused(body):
     x, z = np.array([5.5, 0.125]), np.array([100.0, 1])
     np.testing.assert_allclose(run(body, options={"range": 2**20}, x=x, z=z), z / x, 2e-4)
-    with pytest.raises(RangeError, match="dividing by a secret.*--calibrate"):
+    with pytest.raises(RangeError, match=r"dividing by a secret.*--calibrate"):
         run(body, options={"range": 2**32, "fraction_bits": 8}, x=x, z=z)
 
 
