@@ -12,13 +12,18 @@ from mpc_runtime.tensor.fixed import Fixed, Operand, Origin, common_origin
 from mpc_runtime.tensor.formats import Bounds
 
 T = TypeVar("T", bound=Fixed)
+_LARGEST_KEPT = 1 << 23  # elements of an input whose operand is kept for a next product, at twice the memory
 
 
 def product(bilinear: Bilinear, a: T, b: T) -> T:
     """Where their ranges allow the word to wrap, it narrows and checks them."""
     bilinear.shape(a.shape, b.shape)  # refuses operands that do not fit
     factors = Factors(a, b, bilinear.terms(a.shape, b.shape))
-    return _product(bilinear, a, b, factors.exact, *factors.prepare())
+    huge_inputs = [x for x in (a, b) if x.is_raw and x.size > _LARGEST_KEPT]
+    result = _product(bilinear, a, b, factors.exact, *factors.prepare())
+    for x in huge_inputs:
+        x.operand = None
+    return result
 
 
 def proved_product(bilinear: Bilinear, a: T, b: T, bounds: Bounds) -> T:

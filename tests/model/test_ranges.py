@@ -10,8 +10,10 @@ from mpc_runtime.engines.threads import run_parties
 from mpc_runtime.errors import RangeError
 from mpc_runtime.model.loading import load_model
 from mpc_runtime.model.options import Options
+from mpc_runtime.model.report import check_model
 from mpc_runtime.model.runner import LoadedModel
 from mpc_runtime.model.sharing import combine_outputs, split_inputs, split_weights
+from mpc_runtime.tensor import products
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,21 @@ def test_a_sum_of_products_keeps_its_whole_range_in_a_wide_format(options, large
 def test_an_input_that_is_multiplied_twice_costs_the_other_factor_none_of_its_range(last, protocol):
     inputs = {"x": f32([[32000, -32000, 20000]]), "z": f32([[1, 1, -0.875]])}
     assert_like_onnx_runtime(make_model(f"p = Mul(x, z) {last}", inputs), inputs, protocol=protocol)
+
+
+def test_a_huge_input_enters_each_product_afresh(monkeypatch):
+    inputs = {"x": f32([[1.5, -2, 30000]])}
+    model = make_model(
+        "a = MatMul(x, v) b = MatMul(x, w) y = Sub(a, b)", inputs, {"v": f32(np.eye(3)), "w": f32(np.eye(3) / 4)}
+    )
+
+    def bytes_sent():
+        return check_model(load_model(model, Options()), PROTOCOLS["3pc"], inputs).cost.bytes_sent
+
+    kept = bytes_sent()
+    monkeypatch.setattr(products, "_LARGEST_KEPT", 2)
+    assert bytes_sent() == kept + 3 * 16
+    assert_like_onnx_runtime(model, inputs)
 
 
 def rows_that_fail(body, x, weight, added):
