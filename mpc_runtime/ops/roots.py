@@ -32,7 +32,7 @@ from mpc_runtime.tensor.sums import add
 
 QUICK_RESOLUTION = 16  # of a mantissa: comparing no more bits than these takes a round less
 _ROUNDING_SLACK = 4  # last places by which what should be zero may have been rounded below it
-_FEWEST_PLACES = 10  # of a divisor and a quotient, unless their format has fewer
+_FEWEST_PLACES = 8  # of a divisor and a quotient, unless their format has fewer
 _RADIX = 4  # choices in each stage of the search for an exponent
 _FEWEST_STAGED_PLACES = 15  # with fewer, the stages' products cost about what they save
 _STAGED_BYTES = 1 << 20  # that stages must save, to pay for their rounds
